@@ -1,0 +1,1 @@
+"""The analyses: they hold a model or a fit, and cache what is computed from it."""

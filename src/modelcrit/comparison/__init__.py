@@ -1,0 +1,1 @@
+"""Ranking and weighting models of the same data."""

@@ -1,0 +1,1 @@
+"""Array mathematics and result types. Nothing here knows a model."""

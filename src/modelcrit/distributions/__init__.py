@@ -1,0 +1,1 @@
+"""Built-in distribution families and their objective priors."""

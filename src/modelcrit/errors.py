@@ -1,0 +1,51 @@
+"""The library's errors and its one warning."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from types import FrameType, ModuleType
+
+_PACKAGES = frozenset(
+    {"modelcrit", "modelcrit_arviz", "modelcrit_cmdstan", "modelcrit_pymc"}
+    | {"attr", "attrs", "contextlib", "functools"}  # these stand between a user and our code
+)
+
+
+class InputError(ValueError):
+    """Invalid input. The message says what was found and what to do."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A result was computed but should not be trusted as it stands."""
+
+
+def warn(message: str) -> None:
+    """Issue a `ReliabilityWarning` that points at the user's line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ReliabilityWarning, stacklevel=level)
+
+
+def require(module: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        if error.name != package:
+            raise
+        raise ImportError(f"{purpose} needs {package}: pip install {package}") from error
+
+
+def listing(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def count(number: int, noun: str) -> str:
+    """A number with its noun, for a message: '1 unit', '2,000 units'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Optimiser, sampler, transforms and convergence diagnostics."""
