@@ -1,0 +1,38 @@
+"""What the three analyses share."""
+
+import contextlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+from modelcrit.criteria.results import CriteriaTable, Criterion, criterion_name
+from modelcrit.display.presentable import Presentable
+
+T = TypeVar("T")
+
+
+class lazy(cached_property[T]):
+    """A cached property, without the lock that on Python 3.11 makes all instances take turns."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = contextlib.nullcontext()
+
+
+class Analysis(Presentable):
+    """An immutable value whose results are computed on first use."""
+
+    CRITERIA: ClassVar[tuple[str, ...]]
+    """The criteria it has as properties. The first is `compare`'s default."""
+    DEFAULT_CRITERIA: ClassVar[tuple[str, ...]]
+    name: str
+
+    def criteria(self, *names: str) -> CriteriaTable:
+        """Several criteria in one table. Names ignore case, and "loo" means "looic"."""
+        flat = [n for name in names for n in (name if isinstance(name, list | tuple) else [name])]
+        keys = [criterion_name(name, self.CRITERIA) for name in flat or self.DEFAULT_CRITERIA]
+        return CriteriaTable(tuple(getattr(self, key) for key in dict.fromkeys(keys)))
+
+    def computed(self) -> dict[str, Criterion]:
+        """The criteria that are already cached. This starts no work."""
+        return {name: vars(self)[name] for name in self.CRITERIA if name in vars(self)}

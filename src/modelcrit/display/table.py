@@ -1,0 +1,35 @@
+"""A small labelled table: summaries, intervals, influence."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import attrs
+from numpy.typing import NDArray
+
+from modelcrit.display.presentable import Presentable
+from modelcrit.errors import listing
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Table(Presentable):
+    """Named rows and columns: `table["mu"].sd` is one value and `table.columns["sd"]` all of them."""
+
+    title: str
+    rows: Sequence[str]
+    columns: Mapping[str, NDArray[Any]]
+    notes: Sequence[str] = ()
+    row_header: str = "parameter"
+
+    def __getitem__(self, row: str) -> SimpleNamespace:
+        rows = list(self.rows)
+        if row not in rows:
+            raise KeyError(f"There is no {self.row_header} {row!r}; there are {listing(rows)}.")
+        at = rows.index(row)
+        return SimpleNamespace(**{name: column.item(at) for name, column in self.columns.items()})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)

@@ -1,0 +1,78 @@
+"""A model's log density in unconstrained coordinates, for the optimiser, sampler and repair."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from modelcrit.arrays import Array, IntArray
+from modelcrit.errors import InputError
+from modelcrit.model.evaluator import Evaluator
+
+
+class Density:
+    """The data term, with or without the prior, the Jacobian and some units.
+
+    A search visits absurd values, where a model may raise instead of returning -inf. Such a point
+    gets NaN, and the error is kept in `last_error` to be shown if no point works.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, *, prior: bool, jacobian: bool, held_out: IntArray | None = None
+    ) -> None:
+        self.evaluator, self.held_out = evaluator, held_out
+        self.prior, self.jacobian = prior, jacobian
+        self.transform = evaluator.transform(within_prior=prior)
+        self.n_free = self.transform.n_free
+        self.last_error: Exception | None = None
+
+    def __call__(self, free: Array) -> Array:
+        """(m, n_free) to (m,). A value may be -inf, +inf or NaN."""
+        with np.errstate(all="ignore"):
+            total = self.at_natural(self.transform.to_natural(free))
+            if self.jacobian:
+                total = np.where(total == -np.inf, total, total + self.transform.log_jacobian(free))
+        return total
+
+    def at_natural(self, thetas: Array) -> Array:
+        """(m, p) to (m,), with no Jacobian."""
+        valid = np.isfinite(thetas).all(axis=1) & self.evaluator.layout.contains(thetas)
+        total = np.where(valid, 0.0, -np.inf)
+        if self.prior and valid.any():
+            total[valid] = self._guarded(self.evaluator.log_prior, thetas[valid])
+            valid = total > -np.inf
+        if valid.any():
+            total[valid] += self._guarded(self._data_loglik, thetas[valid])
+        return total
+
+    def _data_loglik(self, thetas: Array) -> Array:
+        return self.evaluator.data_loglik(thetas, self.held_out)
+
+    def _guarded(self, function: Callable[[Array], Array], thetas: Array) -> Array:
+        try:
+            return function(thetas)
+        except InputError:
+            raise
+        except (ArithmeticError, ValueError, np.linalg.LinAlgError) as error:
+            self.last_error = error
+        if len(thetas) == 1:
+            return np.full(1, np.nan)
+        return np.concatenate([self._guarded(function, half) for half in np.array_split(thetas, 2)])
+
+    @property
+    def has_gradient(self) -> bool:
+        whole = self.held_out is None and not self.jacobian
+        return whole and self.evaluator.ability("gradient") is not None
+
+    def gradient(self, free: Array) -> Array:
+        """At one point, where `has_gradient`."""
+        with self.evaluator.lock, np.errstate(all="ignore"):
+            data, prior = self.evaluator.ability("gradient")(np.array(free))
+        return np.asarray(np.add(data, prior) if self.prior else data, dtype=float)
+
+    def start(self) -> Array:
+        """The initial values or prior medians in free coordinates; 0 where there is none."""
+        guess = self.evaluator.layout.guess()
+        with np.errstate(all="ignore"):
+            origin = self.transform.to_natural(np.zeros((1, self.n_free)))
+            free = self.transform.to_free(np.where(np.isnan(guess), origin, guess))[0]
+        return np.where(np.isfinite(free), free, 0.0)

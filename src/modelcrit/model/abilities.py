@@ -1,0 +1,150 @@
+"""What a model may offer beyond `IModel`. Each ability stands alone; one set to None is absent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from modelcrit.arrays import Array, BoolArray, IntArray
+from modelcrit.model.draws import Draws
+from modelcrit.model.interface import IModel
+from modelcrit.model.observations import Observations
+
+
+class HasObservations(Protocol):
+    """Lets `compare` prove that models saw the same data, and puts labels in reports."""
+
+    @property
+    def observations(self) -> Observations | None: ...
+
+
+class Vectorized(Protocol):
+    """If true, `pointwise_data_loglik` maps (..., p) to (..., n), and `log_prior` to (...)."""
+
+    @property
+    def vectorized(self) -> bool: ...
+
+
+class HasBatchSize(Protocol):
+    """For a vectorised model with a high cost per call: the draws to pass at once, memory allowing."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+
+class ThreadSafe(Protocol):
+    """If true, several threads may call the model at once. Otherwise they take turns."""
+
+    @property
+    def thread_safe(self) -> bool: ...
+
+
+class Subsettable(Protocol):
+    """Lets any number of units be scored in blocks, with no scratch file."""
+
+    def subset(self, index: IntArray, /) -> IModel:
+        """The same model, with the same parameters and prior, on these units in this order."""
+
+
+class Transform(Protocol):
+    """A one-to-one map between `theta` and unconstrained coordinates. All methods take batches."""
+
+    @property
+    def n_free(self) -> int:
+        """The number of free coordinates, which AIC and BIC count."""
+
+    def to_free(self, theta: Array, /) -> Array:
+        """(..., p) to (..., n_free)."""
+
+    def to_natural(self, free: Array, /) -> Array:
+        """(..., n_free) to (..., p), fixed parameters included."""
+
+    def log_jacobian(self, free: Array, /) -> Array:
+        """log |d theta / d free|: (..., n_free) to (...)."""
+
+
+class HasTransform(Protocol):
+    """For constraints that bounds cannot express, such as a simplex."""
+
+    @property
+    def transform(self) -> Transform | None: ...
+
+
+class HasGradient(Protocol):
+    """Makes optima faster and surer."""
+
+    def gradient(self, free: Array, /) -> tuple[Array, Array]:
+        """The gradients of the data term and of the log prior at one point, with no Jacobian.
+
+        Both are in the free coordinates of the model's `transform`. The default one has, for each
+        parameter not fixed: itself; log(x - lower); log(upper - x); or, with both bounds, the logit.
+        """
+
+
+class Samples(Protocol):
+    """Replaces the default sampler."""
+
+    def sample(self, *, seed: int, chains: int, draws: int) -> Array | Draws | None:
+        """(chains, draws, p) posterior draws, or None to use the default sampler after all."""
+
+
+class SamplesHeldOut(Protocol):
+    """Replaces the default sampler in refits too."""
+
+    def sample(
+        self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None
+    ) -> Array | Draws | None:
+        """As `Samples.sample`, from the posterior without the terms of the units `held_out`."""
+
+
+class Described(Protocol):
+    """Words for reports. Any of the three may be given alone."""
+
+    @property
+    def name(self) -> str:
+        """The default is the name of the class."""
+
+    @property
+    def prior_name(self) -> str: ...
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Printed under the model's summaries and kept with its criteria."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Guarantees:
+    """What a model can prove about itself. True is certified, False is not, None is no claim.
+
+    Attributes:
+        proper_posterior: The posterior is proper. With no claim, proper priors certify it.
+        proper_training: So is each leave-one-out posterior: one answer, or one per unit. With no
+            claim, proper priors certify it.
+        finite_means: Every posterior mean is finite. With no claim, the draws are examined.
+        edge_units: The units that limit the parameters' range. With no claim, they are probed for.
+        why: For any of the first three that is False, by name: the cause, as a sentence.
+        proper_prior: The prior is proper. With no claim, `parameters` is examined.
+        flat_prior: The prior is constant, so the mode is the MLE. Likewise.
+        unseen_prior: The prior cannot be inspected, and is taken on trust with a note.
+        on_bound: Parameters whose optimum always lies on a bound, which is then no cause for alarm.
+        withheld: What this model must not give, with the cause and remedy. The keys are criterion
+            names ("looic", "bic", ...), "optimum" and "sampling".
+    """
+
+    proper_posterior: bool | None = None
+    proper_training: bool | BoolArray | None = None
+    finite_means: bool | None = None
+    edge_units: Sequence[int] | IntArray | None = None
+    why: Mapping[str, str] = attrs.field(factory=dict)
+    proper_prior: bool | None = None
+    flat_prior: bool | None = None
+    unseen_prior: bool = False
+    on_bound: Sequence[str] = ()
+    withheld: Mapping[str, str] = attrs.field(factory=dict)
+
+
+class HasGuarantees(Protocol):
+    """Certifies criteria under an improper prior, and declares edge units."""
+
+    @property
+    def guarantees(self) -> Guarantees | None: ...

@@ -1,0 +1,275 @@
+"""The one way the library calls a model: checked, in batches, and one thread at a time."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array, IntArray
+from modelcrit.errors import InputError, listing
+from modelcrit.model.abilities import Guarantees, Transform
+from modelcrit.model.bounds_transform import BoundsTransform
+from modelcrit.model.interface import IModel, own_log_prior
+from modelcrit.model.observations import Observations
+from modelcrit.model.parameter import Layout
+
+# A vectorised model's temporaries stay in cache at this many terms a call.
+BATCH_TERMS = 2**15
+MOST_BATCH_TERMS = 2**23
+
+_locks: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_locks_guard = threading.Lock()
+
+
+def _lock_for(model: object) -> Any:
+    if getattr(model, "thread_safe", False):
+        return contextlib.nullcontext()
+    with _locks_guard:
+        return _locks.setdefault(id(model), threading.RLock())
+
+
+class Evaluator:
+    """A model with its optional abilities resolved. Making one evaluates nothing.
+
+    `observations` stands in for the model's own.
+    """
+
+    def __init__(self, model: IModel, observations: Observations | None = None) -> None:
+        _check_members(model)
+        self.model = model
+        self.layout = Layout(model.parameters)
+        self.observations = check_observations(
+            self.ability("observations") if observations is None else observations
+        )
+        name = self.ability("name")
+        self.name: str = name if isinstance(name, str) else type(model).__name__
+        self.vectorized = bool(self.ability("vectorized"))
+        self.lock = _lock_for(model)
+        self._n_terms: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=_lock_for(state["model"]))
+
+    def ability(self, name: str) -> Any:
+        """An optional member of the model, or None."""
+        # Not getattr's default, which would hide an AttributeError raised inside a property.
+        declared = hasattr(type(self.model), name) or hasattr(self.model, name)
+        return getattr(self.model, name) if declared else None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = self.ability("notes") or ()
+        return (notes,) if isinstance(notes, str) else tuple(map(str, notes))
+
+    @property
+    def n_units(self) -> int | None:
+        """Known from the observations, or after the first evaluation."""
+        return self._n_terms if self.observations is None else len(self.observations)
+
+    @property
+    def sample_size(self) -> int | None:
+        """BIC's n."""
+        return self._n_terms if self.observations is None else self.observations.sample_size
+
+    def transform(self, within_prior: bool) -> Transform:
+        """The model's own, or one from the bounds; `within_prior` narrows those to the priors."""
+        own: Transform | None = self.ability("transform")
+        if own is not None:
+            if not hasattr(own, "to_natural"):
+                raise InputError(
+                    f"{self.name}.transform is {own!r}, but that name is kept for an object with "
+                    "n_free, to_free, to_natural and log_jacobian. Rename the member."
+                )
+            return own
+        # A model's gradient is in the coordinates of its declared bounds.
+        narrow = own_log_prior(self.model) is None and self.ability("gradient") is None
+        return BoundsTransform(self.layout, within_prior and narrow)
+
+    @cached_property
+    def guarantees(self) -> Guarantees:
+        """The model's claims, with those about propriety and flatness filled in from its priors."""
+        claims: Guarantees = self.ability("guarantees") or Guarantees()
+        coded = own_log_prior(self.model) is not None
+        parameters = [p for p in self.layout.parameters if p.fixed is None]
+        improper = [p.name for p in parameters if not p.has_proper_prior]
+        proper = _first(claims.proper_prior, not coded and not improper)
+        cause = (
+            "The prior is coded in log_prior, so it may be improper."
+            if coded
+            else f"The prior of {listing(improper)} is not known to be proper."
+        )
+        trusted = proper or claims.unseen_prior
+        flat = not coded and all(_is_flat(p.prior) for p in parameters)
+        return attrs.evolve(
+            claims,
+            proper_prior=proper,
+            flat_prior=_first(claims.flat_prior, flat),
+            proper_posterior=_first(
+                claims.proper_posterior, trusted or bool(np.any(claims.proper_training))
+            ),
+            proper_training=_first(claims.proper_training, trusted),
+            why={"proper_posterior": cause, "proper_training": cause, **claims.why},
+        )
+
+    @property
+    def prior_name(self) -> str:
+        if name := self.ability("prior_name"):
+            return str(name)
+        if self.guarantees.unseen_prior:
+            return "not seen"
+        if self.guarantees.flat_prior:
+            return "flat"
+        return "proper" if self.guarantees.proper_prior else "user-defined"
+
+    def subset(self, index: IntArray) -> "Evaluator":
+        """The evaluator of some units, for a model that has `subset`."""
+        with self.lock:
+            part = self.ability("subset")(index)
+        known = self.observations
+        part = Evaluator(
+            part, Observations.unknown(len(index)) if known is None else known.subset(index)
+        )
+        part.name = f"{self.name}.subset(...)"
+        return part
+
+    def batches(
+        self, thetas: Array, most_terms: int = MOST_BATCH_TERMS
+    ) -> Iterator[tuple[slice, Array]]:
+        """The (rows, n) pointwise terms of consecutive rows of the (m, p) `thetas`.
+
+        The log Jacobian of the observations is included. Values are not checked for being finite.
+        A batch may be the model's own buffer: use it before the next, and do not write to it.
+        """
+        start = 0
+        while start < len(thetas):
+            rows = slice(start, min(start + self._batch_size(most_terms), len(thetas)))
+            with self.lock:
+                yield rows, self._evaluate(np.array(thetas[rows], dtype=float, order="C"))
+            start = rows.stop
+
+    def pointwise(self, thetas: Array) -> Array:
+        """(m, p) to (m, n), all at once."""
+        terms = np.empty((0, self.n_units or 0))
+        for rows, batch in self.batches(thetas):
+            if rows.start == 0:
+                terms = np.empty((len(thetas), batch.shape[1]))
+            terms[rows] = batch
+        return terms
+
+    def data_loglik(self, thetas: Array, held_out: IntArray | None = None) -> Array:
+        """(m, p) to (m,): the sum over units, without those `held_out`."""
+        totals = np.empty(len(thetas))
+        with np.errstate(all="ignore"):
+            for rows, batch in self.batches(thetas):
+                kept = batch if held_out is None else np.delete(batch, held_out, axis=1)
+                totals[rows] = kept.sum(axis=1)
+        return totals
+
+    def log_prior(self, thetas: Array) -> Array:
+        """(m, p) to (m,); -inf outside the bounds."""
+        own = own_log_prior(self.model)
+        with self.lock, np.errstate(all="ignore"):
+            if own is None:
+                return self.layout.log_prior(thetas)
+            total, inside = np.full(len(thetas), -np.inf), self.layout.contains(thetas)
+            if inside.any():
+                valid = thetas[inside]
+                values = np.asarray(own(valid) if self.vectorized else [own(t) for t in valid])
+                constant = self.vectorized and values.ndim == 0 and own(valid[:1]) == values
+                if values.shape != (len(valid),) and not constant:
+                    raise InputError(
+                        f"{self.name}.log_prior gave shape {values.shape} for {len(valid)} values "
+                        "of theta. Return one number for each, summed over the parameters."
+                    )
+                total[inside] = values
+            return total
+
+    def _batch_size(self, most_terms: int) -> int:
+        if self._n_terms is None:  # a first call with one row exposes swapped axes, whatever n is
+            return 1
+        wanted = (self.vectorized and self.ability("batch_size")) or BATCH_TERMS // self._n_terms
+        return int(max(1, min(wanted, most_terms // self._n_terms)))
+
+    def _evaluate(self, thetas: Array) -> Array:
+        function = self.model.pointwise_data_loglik
+        with np.errstate(all="ignore"):
+            if self.vectorized:
+                terms = self._checked(function(thetas), (len(thetas),))
+            else:
+                first = self._checked(function(thetas[0]), ())
+                terms = first[None]
+                if len(thetas) > 1:
+                    terms = np.empty((len(thetas), len(first)))
+                    terms[0] = first
+                    for row in range(1, len(thetas)):
+                        terms[row] = self._checked(function(thetas[row]), ())
+        if self.observations is not None and self.observations.log_jacobian is not None:
+            return terms + self.observations.log_jacobian
+        return terms
+
+    def _checked(self, result: Any, batch: tuple[int, ...]) -> Array:
+        plain = type(result) is np.ndarray and result.dtype == np.float64
+        if plain and result.shape == (*batch, self._n_terms):
+            return result  # type: ignore[no-any-return]
+        if np.iscomplexobj(result):
+            raise InputError(
+                f"{self.name}.pointwise_data_loglik gave complex numbers. Return reals."
+            )
+        terms = np.asarray(
+            np.ma.filled(result, np.nan) if np.ma.is_masked(result) else result, float
+        )
+        n = self.n_units
+        fits = terms.ndim == len(batch) + 1 and terms.shape[:-1] == batch and terms.size > 0
+        if not fits or n not in (None, terms.shape[-1]):
+            wanted = str((*batch, n or "n")).replace("'", "")
+            remedy = "Return one term for each unit, in a flat array, and do not sum them."
+            if self.vectorized:
+                remedy += " With vectorized = True, theta is (m, p): use theta[..., 0, None]."
+            if self.observations is not None and self.observations.values.ndim > 1:
+                remedy += " Each row of the observations is a unit; ravel them to score each value."
+            raise InputError(
+                f"{self.name}.pointwise_data_loglik gave shape {terms.shape}, where {wanted} is "
+                f"needed. {remedy}"
+            )
+        self._n_terms = terms.shape[-1]
+        return terms
+
+
+def check_observations(observations: Any) -> Observations | None:
+    if observations is None:
+        return None
+    if not isinstance(observations, Observations):
+        raise InputError(
+            f"observations is a {type(observations).__name__}. Wrap the data: mc.Observations(y)."
+        )
+    if not len(observations):
+        raise InputError("There are no observations. Give at least one that is not missing.")
+    return observations
+
+
+def _check_members(model: object) -> None:
+    if isinstance(model, type):
+        raise InputError(f"{model.__name__} is a class. Make a model of it: {model.__name__}(...).")
+    missing = [name for name in ("parameters", "pointwise_data_loglik") if not hasattr(model, name)]
+    if missing:
+        raise InputError(
+            f"This {type(model).__name__} is not an IModel: it has no {' and no '.join(missing)}. "
+            "For an existing fit, use BayesianAnalysis.from_loglik or an adapter such as from_pymc."
+        )
+
+
+def _first(claim: Any, otherwise: Any) -> Any:
+    return otherwise if claim is None else claim
+
+
+def _is_flat(prior: Any) -> bool:
+    family = getattr(getattr(prior, "dist", None), "name", type(prior).__name__)
+    return prior is None or family.lower() == "uniform"

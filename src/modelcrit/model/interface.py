@@ -1,0 +1,67 @@
+"""The contract that every model meets."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.model.parameter import Layout, Parameter
+
+# Checkers demand all of a protocol's members, defaults too, from a class that merely matches it.
+# So to them the defaults come from a plain class.
+if TYPE_CHECKING:
+    _DefaultsBase, _ProtocolMeta = object, ABCMeta
+else:
+    _DefaultsBase, _ProtocolMeta = Protocol, type(Protocol)
+
+
+class _Defaults(_DefaultsBase):  # type: ignore[misc, valid-type]
+    def data_loglik(self: Any, theta: Array, /) -> Any:
+        """The log-likelihood of all the data: the sum of the pointwise terms."""
+        return np.sum(self.pointwise_data_loglik(np.asarray(theta, dtype=float)), axis=-1)
+
+    def log_prior(self: Any, theta: Array, /) -> Any:
+        """The sum of the parameters' log priors. Override it for a joint prior."""
+        return Layout(self.parameters).log_prior(np.asarray(theta, dtype=float))[()]
+
+    def log_posterior(self: Any, theta: Array, /) -> Any:
+        """Log prior plus log-likelihood, up to a constant; -inf where the prior is."""
+        prior = self.log_prior(np.asarray(theta, dtype=float))
+        if np.ndim(prior) == 0 and prior == -np.inf:
+            return prior
+        with np.errstate(all="ignore"):
+            return np.where(prior == -np.inf, -np.inf, prior + self.data_loglik(theta))[()]
+
+
+class _RequiredMembersOnly(_ProtocolMeta):  # type: ignore[misc, valid-type]
+    def __instancecheck__(cls, instance: object) -> bool:
+        if cls is IModel:
+            return hasattr(instance, "parameters") and hasattr(instance, "pointwise_data_loglik")
+        return bool(super().__instancecheck__(instance))
+
+
+@runtime_checkable
+class IModel(_Defaults, Protocol, metaclass=_RequiredMembersOnly):  # type: ignore[misc]
+    """A model: its `parameters` and its `pointwise_data_loglik`.
+
+    Subclass it, which also gives `data_loglik`, `log_prior` and `log_posterior`, or just provide
+    the two members. `theta` holds the parameters' values: flat, in order, in natural units, fixed
+    ones included. The optional abilities are in `modelcrit.abilities`.
+    """
+
+    if TYPE_CHECKING:  # read-only to checkers, and no descriptor in a subclass's way
+
+        @property
+        def parameters(self) -> Sequence[Parameter]: ...
+
+    @abstractmethod
+    def pointwise_data_loglik(self, theta: Array, /) -> Array:
+        """One term per unit: all constants included, no prior, -inf where impossible."""
+
+
+def own_log_prior(model: object) -> Any:
+    """The model's `log_prior`, if it has one that is not the default."""
+    method = getattr(model, "log_prior", None)
+    return None if getattr(method, "__func__", None) is _Defaults.log_prior else method
