@@ -1,0 +1,165 @@
+"""Slope and curvature by finite differences, along directions scaled to the density itself.
+
+Steps are a fixed fraction of a standard error, in a basis that earlier measurements have made
+uncorrelated. So neither the data's units nor correlation between parameters costs any accuracy.
+"""
+
+from functools import lru_cache
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array, BoolArray, IntArray
+from modelcrit.inference.surface import Point, Surface
+
+NARROW = 0.01  # the usual step, in standard errors
+SLACK = 1000.0  # how far a second difference may be from its target before the step is changed
+MOST_RESCALINGS = 12
+
+
+@attrs.frozen(eq=False)
+class Curvature:
+    """A quadratic model in the coordinates of `point.basis`.
+
+    Attributes:
+        slope: The gradient, along `axes`.
+        bends, axes: The eigenvalues, ascending, and eigenvectors of minus the Hessian.
+        misfit: The largest relative change in curvature when the step is doubled; inf if unknown.
+        blocked: Whether a step met the edge of the support before it met any curvature.
+    """
+
+    point: Point
+    slope: Array
+    bends: Array
+    axes: Array
+    misfit: float
+    blocked: bool
+
+    @property
+    def stiffness(self) -> Array:
+        """`bends` made positive."""
+        size = np.abs(self.bends)
+        return np.maximum(size, 1e-6 * max(size.max(), 1e-2))  # type: ignore[no-any-return]
+
+    def whitened(self) -> Array:
+        """The nearest basis in which the curvature is the identity."""
+        basis: Array = self.point.basis @ ((self.axes / np.sqrt(self.stiffness)) @ self.axes.T)
+        return basis
+
+
+def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curvature:
+    """The curvature at `point`, whose value is measured anew. `precise` also doubles the steps."""
+    k, centre = len(point.moving), point.free
+    width = max(width, 1e-4 * abs(point.value) ** 0.5)  # stay clear of rounding in the value
+    steps = width * point.basis.T
+    by_gradient = surface.prefers_gradient(k)
+    first, second = _pairs(k)
+
+    def beyond_axes(steps: Array) -> list[Array]:
+        doubled = [2 * steps] if precise else []
+        return doubled + ([] if by_gradient else [steps[first] + steps[second]])
+
+    # Where rows are cheap or the steps are known to be right, one call scores the whole stencil.
+    at_once = precise or k * k <= 4 * surface.spare_rows
+    offsets = np.concatenate([steps, *beyond_axes(steps)]) if at_once else steps
+    values = surface(np.concatenate([centre[None], centre + offsets, centre - offsets]))
+    value, rises = float(values[0]), values[1:].reshape(2, -1) - values[0]
+    blocked = False
+    if value > -np.inf and not _well_scaled(rises[:, :k], width).all():
+        lengths, rises, walls = rescale(surface, centre, value, steps, rises[:, :k], width)
+        steps, blocked, at_once = steps * lengths[:, None], bool(walls.any()), False
+    if not at_once and (rest := beyond_axes(steps)):
+        rises = np.hstack([rises, both_ways(surface, centre, np.concatenate(rest)) - value])
+
+    falls, slope = -(rises[0] + rises[1]), (rises[0] - rises[1]) / 2
+    diagonal, gradient, misfit = falls[:k], slope[:k], np.inf
+    hessian = _from_gradients(surface, centre, steps) if by_gradient else np.empty((k, k))
+    if not by_gradient:
+        crossed = (falls[len(falls) - len(first) :] - diagonal[first] - diagonal[second]) / 2
+        hessian[first, second] = hessian[second, first] = crossed
+    if precise:
+        excess = falls[k : 2 * k] / 4 - diagonal
+        misfit = float(np.abs(excess / diagonal).max())
+        if misfit < 0.1:  # Richardson's extrapolation
+            diagonal, gradient = diagonal - excess / 3, (8 * gradient - slope[k : 2 * k]) / 6
+            if by_gradient and not np.allclose(hessian.diagonal(), diagonal, rtol=0.1, atol=0):
+                surface.has_gradient = False  # it is not the gradient of these values
+                return measure(surface, point, width, precise)
+    hessian.flat[:: k + 1] = diagonal
+    if not np.isfinite(hessian).all():
+        hessian[~np.isfinite(hessian)], gradient[~np.isfinite(gradient)], misfit = 0, 0, np.inf
+    bends, axes = np.linalg.eigh(hessian / width**2)
+    here = Point(centre, value, point.moving, steps.T / width)
+    return Curvature(here, gradient @ axes / width, bends, axes, misfit, blocked)
+
+
+def scaled(surface: Surface, point: Point, width: float) -> Point:
+    """The point with each direction of its basis made a standard error long."""
+    steps = width * point.basis.T
+    rises = both_ways(surface, point.free, steps) - point.value
+    lengths = rescale(surface, point.free, point.value, steps, rises, width)[0]
+    bends = np.abs(rises.sum(axis=0)) / width**2
+    lengths /= np.sqrt(np.where(_well_scaled(rises, width), bends, 1))
+    return attrs.evolve(point, basis=point.basis * lengths)
+
+
+def both_ways(surface: Surface, centre: Array, offsets: Array) -> Array:
+    """The values (2, m) at the centre plus and minus each offset."""
+    if not len(offsets):
+        return np.empty((2, 0))
+    return surface(np.concatenate([centre + offsets, centre - offsets])).reshape(2, -1)
+
+
+def rescale(
+    surface: Surface, centre: Array, value: float, steps: Array, rises: Array, width: float
+) -> tuple[Array, Array, BoolArray]:
+    """Lengths for `steps` that give second differences near width ** 2; their rises; any walls."""
+    k = len(steps)
+    lengths, too_short, too_long = np.ones(k), np.zeros(k), np.full(k, np.inf)
+    kept, kept_rises, rises = np.ones(k), rises.copy(), rises.copy()
+    searching, walls = ~_well_scaled(rises, width), np.zeros(k, bool)
+    for _ in range(MOST_RESCALINGS):
+        bends = np.abs(rises.sum(axis=0)) / width**2
+        short, change = bends < 1, np.abs(rises).max(axis=0)
+        done = _well_scaled(rises, width) | (short & (change > max(1, 1e-3 * abs(value))))
+        # A step that changes nothing is not worth lengthening.
+        usable = done | (short & ((change > 0) | ~np.isfinite(kept_rises).all(axis=0)))
+        kept[usable], kept_rises[:, usable] = lengths[usable], rises[:, usable]
+        too_short = np.where(short, lengths, too_short)
+        too_long = np.where(short, too_long, lengths)
+        walls = np.where(short, walls, bends == np.inf) & ~done
+        searching &= ~done & (too_long > 1.5 * too_short)
+        if not searching.any():
+            break
+        guess = lengths * np.clip(bends**-0.5, np.where(bends == np.inf, 1e-2, 1e-4), 1e3)
+        bracketed = (too_short > 0) & (too_long < np.inf)
+        guess = np.where(bracketed, np.sqrt(too_short * too_long), guess)
+        lengths = np.where(searching, guess, lengths)
+        offsets = steps[searching] * lengths[searching, None]
+        rises[:, searching] = both_ways(surface, centre, offsets) - value
+    return kept, kept_rises, walls
+
+
+def elongation(point: Point) -> tuple[float, Array]:
+    """How many times longer than wide the peak is, whatever the units, and its long direction."""
+    rows = point.basis[point.moving]
+    _, sizes, directions = np.linalg.svd(rows / np.abs(rows).max(axis=1, keepdims=True))
+    return float(sizes[0] / sizes[-1]), point.basis @ directions[0]
+
+
+def _well_scaled(rises: Array, width: float) -> BoolArray:
+    bends = np.abs(rises[0] + rises[1])
+    return (bends > width**2 / SLACK) & (bends < width**2 * SLACK)  # type: ignore[no-any-return]
+
+
+def _from_gradients(surface: Surface, centre: Array, steps: Array) -> Array:
+    gradient = surface.density.gradient
+    changes = np.array([gradient(centre - step) - gradient(centre + step) for step in steps])
+    hessian: Array = changes @ steps.T
+    return (hessian + hessian.T) / 4
+
+
+@lru_cache(maxsize=16)
+def _pairs(k: int) -> tuple[IntArray, IntArray]:
+    first, second = np.triu_indices(k, 1)
+    return first, second
