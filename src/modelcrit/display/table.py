@@ -20,12 +20,13 @@ class Table(Presentable):
     columns: Mapping[str, NDArray[Any]]
     notes: Sequence[str] = ()
     row_header: str = "parameter"
+    shown: int = 40  # rows printed
 
     def __getitem__(self, row: str) -> SimpleNamespace:
         rows = list(self.rows)
-        if row not in rows:
+        if str(row) not in rows:
             raise KeyError(f"There is no {self.row_header} {row!r}; there are {listing(rows)}.")
-        at = rows.index(row)
+        at = rows.index(str(row))
         return SimpleNamespace(**{name: column.item(at) for name, column in self.columns.items()})
 
     def __iter__(self) -> Iterator[str]:
@@ -33,3 +34,8 @@ class Table(Presentable):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def head(self, rows: int = 10) -> "Table":
+        """The first rows, all of which are printed."""
+        columns = {name: column[:rows] for name, column in self.columns.items()}
+        return attrs.evolve(self, rows=self.rows[:rows], columns=columns, shown=len(self))

@@ -1,0 +1,90 @@
+"""Refuses to rank scores that do not measure the same thing."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from modelcrit.arrays import IntArray
+from modelcrit.criteria.refitted import KFold
+from modelcrit.criteria.results import Criterion
+from modelcrit.errors import InputError, count, listing
+from modelcrit.model.identity import first_difference, unchecked
+from modelcrit.model.observations import Observations
+
+_SAME_DATA = "Criteria only rank models of the same data. Fit both to the same observations"
+
+
+def check_data(data: Mapping[str, Observations | None]) -> None:
+    """Checks every pair: two models that each agree with a vaguer third can still differ."""
+    distinct: dict[str, Observations] = {}
+    for name, observations in data.items():
+        if observations is None or any(_identical(observations, o) for o in distinct.values()):
+            continue
+        for other, seen in distinct.items():
+            if difference := first_difference(seen, observations):
+                raise InputError(
+                    f"Cannot compare {other!r} with {name!r}: {difference}. {_SAME_DATA}; for a "
+                    "model of transformed values, give Observations the originals and log_jacobian=."
+                )
+        distinct[name] = observations
+
+
+def _identical(a: Observations, b: Observations) -> bool:
+    """Whether checking one stands for checking the other."""
+    if a is b:
+        return True
+    for field in {*vars(a), *vars(b)} - {"errors", "log_jacobian"}:
+        x, y = getattr(a, field), getattr(b, field)
+        if not np.array_equal(x, y):
+            blank = field in ("values", "lower", "upper")  # NaN in units of unknown value
+            if not (blank and np.array_equal(x, y, equal_nan=True)):
+                return False
+    return True
+
+
+def check_results(results: Mapping[str, Criterion]) -> None:
+    """Checks what only the scores of available results can tell: counts and folds."""
+    (first, a), *others = results.items()
+    for name, b in others:
+        pair = f"Cannot compare {first!r} with {name!r}"
+        if a.n_obs != b.n_obs:
+            raise InputError(
+                f"Cannot compare {first!r} ({count(a.n_obs, 'observation')}) with {name!r} "
+                f"({b.n_obs:,}). {_SAME_DATA}."
+            )
+        sizes = [getattr(result, "sample_size", 0) for result in (a, b)]
+        if a.name in ("bic", "aicc") and sizes[0] != sizes[1]:
+            raise InputError(
+                f"{pair}: their {a.title} penalties use sample sizes of {sizes[0]:,} and "
+                f"{sizes[1]:,}. Give both the same sample_size=."
+            )
+        if isinstance(a, KFold) and isinstance(b, KFold):
+            differs = _partition(a.folds) != _partition(b.folds)
+            if differs.any():
+                raise InputError(
+                    f"{pair}: their folds differ, first at unit {differs.argmax()}. Use the same "
+                    "folds for both, as in second.kfold(folds=first_result.folds)."
+                )
+
+
+def _partition(folds: IntArray) -> IntArray:
+    """Each unit's fold, named by its first member, so that the folds' numbering does not matter."""
+    _, first, fold = np.unique(folds, return_index=True, return_inverse=True)
+    return first[fold]
+
+
+def unchecked_notes(data: Mapping[str, Observations | None]) -> tuple[str, ...]:
+    """What could not be checked, for want of a declaration."""
+    lacks = {name: unchecked(observations) for name, observations in data.items()}
+    notes = {
+        "values": "Not checked: that the data are the same, as no values came with {}. "
+        "Give observations= to have them checked.",
+        "measure": "Not checked: that all scores are densities, or all probabilities, as no "
+        "measure= came with {}.",
+    }
+    found = []
+    for lack, note in notes.items():
+        names = [repr(name) for name in lacks if lacks[name] == lack]
+        if names and len(data) > 1:
+            found.append(note.format("any model" if len(names) == len(data) else listing(names)))
+    return tuple(found)

@@ -1,0 +1,68 @@
+"""One model's row of a comparison."""
+
+import math
+
+import attrs
+
+from modelcrit.criteria.results import Criterion, PointwiseCriterion, sum_se
+
+# Below these, the normal approximation to a difference is unsound.
+FEW_OBSERVATIONS = 100
+SMALL_DIFFERENCE = 8
+
+
+@attrs.frozen(kw_only=True)
+class Standing:
+    """How a model stands against the best. Undefined numbers are NaN.
+
+    Attributes:
+        estimate, se, p_eff: Its criterion, on the deviance scale.
+        delta, se_delta: How far it is behind the best, and the paired standard error of that.
+        p_worse: The normal approximation to the chance that it predicts worse than the best.
+        weight: Its share in an average of the models' predictions.
+        elpd, elpd_diff, se_elpd_diff: The same on the elpd scale; elpd_diff is at most 0.
+        few_observations, small_difference: Why p_worse is unsound: n < 100, and delta < 8.
+        available, reliable, reason: Those of its criterion.
+    """
+
+    estimate: float
+    se: float
+    p_eff: float
+    delta: float
+    se_delta: float
+    p_worse: float
+    weight: float
+    elpd: float
+    elpd_diff: float
+    se_elpd_diff: float
+    few_observations: bool
+    small_difference: bool
+    available: bool
+    reliable: bool
+    reason: str
+
+
+def standing(result: Criterion, best: Criterion, weight: float) -> Standing:
+    delta = result.estimate - best.estimate if result.available else math.nan
+    se_delta = math.nan
+    if isinstance(result, PointwiseCriterion) and isinstance(best, PointwiseCriterion):
+        se_delta = 2 * sum_se(result.pointwise - best.pointwise) if result.available else math.nan
+    has_p = se_delta > 0
+    to_elpd = math.nan if result.name == "rmse" else -0.5
+    return Standing(
+        estimate=result.estimate,
+        se=result.se,
+        p_eff=result.p_eff,
+        delta=delta,
+        se_delta=se_delta,
+        p_worse=math.erfc(-delta / se_delta / math.sqrt(2)) / 2 if has_p else math.nan,
+        weight=weight,
+        elpd=result.estimate * to_elpd,
+        elpd_diff=delta * to_elpd + 0.0,  # not -0.0
+        se_elpd_diff=se_delta / 2,
+        few_observations=has_p and result.n_obs < FEW_OBSERVATIONS,
+        small_difference=has_p and bool(delta < SMALL_DIFFERENCE),
+        available=result.available,
+        reliable=result.reliable,
+        reason=result.reason,
+    )

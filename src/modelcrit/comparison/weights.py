@@ -1,0 +1,90 @@
+"""Weights for averaging models' predictions. None of them is the probability of a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.comparison.stacking import stacking
+from modelcrit.criteria.results import TITLES, Criterion, PointwiseCriterion
+from modelcrit.errors import InputError
+
+WEIGHTINGS = {
+    "stacking": "stacking",
+    "pseudo-bma+": "pseudo-BMA+",
+    "akaike": "Akaike",
+    "equal": "equal",
+    "rmse": "inverse squared RMSE",
+}
+POINTWISE = ("looic", "repaired_looic", "kfold", "waic")
+REPLICATES = 4000
+EXACT_UNITS = 1000
+
+
+def weighting_name(name: str | None, criterion: str) -> str:
+    """The weighting as the library spells it; for None, the criterion's default."""
+    if criterion == "rmse":
+        choices = ["rmse", "equal"]
+    else:
+        choices = ["stacking", "pseudo-bma+"] * (criterion in POINTWISE) + ["akaike", "equal"]
+    key = choices[0] if name is None else str(name).strip().lower().replace("_", "-")
+    if key not in choices:
+        why = "needs other scores" if key in WEIGHTINGS else "is not a weighting"
+        raise InputError(
+            f"weights={name!r} {why}. With {TITLES[criterion]}, choose from {', '.join(choices)}."
+        )
+    return key
+
+
+def model_weights(results: Sequence[Criterion], weighting: str, seed: int) -> Array:
+    """One weight for each of these available results."""
+    estimates = np.array([result.estimate for result in results])
+    pointwise = [result.pointwise for result in results if isinstance(result, PointwiseCriterion)]
+    if weighting == "stacking":
+        return stacking(pointwise)
+    if weighting == "pseudo-bma+":
+        return pseudo_bma_plus(pointwise, seed)
+    if weighting == "akaike":
+        return _softmax(estimates / -2)
+    shares = np.ones(len(results))
+    if weighting == "rmse":
+        np.divide(estimates.min(), estimates, out=shares, where=estimates > estimates.min())
+    return shares**2 / float(np.sum(shares**2))
+
+
+def pseudo_bma_plus(pointwise: Sequence[Array], seed: int) -> Array:
+    """Akaike weights averaged over a Bayesian bootstrap of the units (Yao et al. 2018).
+
+    The units where the models differ most are resampled one by one. Each of the others holds under
+    a thousandth of the variance, so their share is drawn whole, from the normal with its moments.
+    """
+    rng = np.random.default_rng(seed)
+    m, n = len(pointwise), len(pointwise[0])
+    table = np.ones((m + 1, n))  # the last row adds up the bootstrap's own weights
+    terms = np.stack(pointwise, out=table[:m])
+    terms -= terms.max(axis=0)
+    scale = -float(terms.min()) or 1.0  # huge differences must not overflow when squared
+    terms /= scale
+    means = terms.mean(axis=1)
+    terms -= means[:, None]
+    # A unit's share of the variance of the difference between each model and the best.
+    share = np.zeros(n)
+    for row in terms:
+        squares = (row - terms[means.argmax()]) ** 2
+        share += squares / (squares.sum() or 1.0)
+    largest = np.argpartition(share, max(n - EXACT_UNITS, 0))[-EXACT_UNITS:]
+    largest.sort()
+    sums = rng.standard_exponential((REPLICATES, len(largest))) @ table[:, largest].T
+    if n > EXACT_UNITS:
+        table[:, largest] = 0
+        sums += rng.multivariate_normal(
+            table.sum(axis=1), table @ table.T, REPLICATES, check_valid="ignore", method="eigh"
+        )
+    weights: Array = _softmax(n * scale * (means + sums[:, :m] / sums[:, m:])).mean(axis=0)
+    return weights
+
+
+def _softmax(scores: Array) -> Array:
+    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    weights: Array = shares / shares.sum(axis=-1, keepdims=True)
+    return weights
