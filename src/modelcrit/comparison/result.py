@@ -1,6 +1,7 @@
 """The ranked table that `compare` returns."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -8,7 +9,11 @@ from modelcrit.comparison.entries import Entry
 from modelcrit.comparison.standing import Standing
 from modelcrit.criteria.results import TITLES, Criterion
 from modelcrit.display.presentable import Presentable
-from modelcrit.errors import listing
+from modelcrit.display.table import Table
+from modelcrit.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
@@ -68,3 +73,37 @@ class Comparison(Presentable, Mapping[str, Standing]):
         from modelcrit.display.verdict import verdict
 
         return verdict(self, Rounding())
+
+    def differences(self, first: str | None = None, second: str | None = None) -> Table:
+        """The observations that drive the difference between two models, the largest first.
+
+        A model that is not named is the best of the others.
+        """
+        from modelcrit.display.influence import differences
+
+        return differences(self._pair(first, second))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each model's distance from the best, with paired error bars."""
+        from modelcrit.display.plots import plot_comparison
+
+        return plot_comparison(self, ax)
+
+    def plot_differences(
+        self, first: str | None = None, second: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """`differences` by observation, with the largest labelled."""
+        from modelcrit.display.plots import plot_differences
+
+        return plot_differences(self._pair(first, second), ax)
+
+    def _pair(self, first: str | None, second: str | None) -> dict[str, Criterion]:
+        named = [None if name is None else str(name) for name in (first, second)]
+        others = (name for name in self if name not in named)
+        names = [next(others, self.best) if name is None else name for name in named]
+        if names[0] == names[1] or not all(name in self for name in names):
+            raise InputError(
+                f"Cannot set {names[0]!r} against {names[1]!r}. Name two different models of "
+                f"{listing(list(self), 20)}."
+            )
+        return {name: self.results[name] for name in names}

@@ -1,0 +1,109 @@
+"""What the plots share: axes, colours, literal text, and scatters of any size."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modelcrit.arrays import Array, IntArray
+from modelcrit.display.report import printable
+from modelcrit.errors import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, RED, GREEN, PINK, SKY = (
+    "#0072B2",
+    "#E69F00",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+)
+GREY = "#888888"
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_CELLS = (500, 300)  # finer than the markers
+
+
+def axes(ax: "Axes | None", height: float = 4.0) -> "Axes":
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "Plotting")
+        ax = pyplot.subplots(figsize=(7, height), layout="constrained")[1]
+    return ax
+
+
+def short(text: str, most: int = 32) -> str:
+    """A name that leaves room for the plot. Both ends are kept, as names often differ at one."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
+
+
+def legend(ax: "Axes", entries: Sequence[tuple[Any, str]]) -> None:
+    """Below the axes, where it hides no data."""
+    from matplotlib.transforms import offset_copy
+
+    below = offset_copy(ax.transAxes, ax.get_figure(), y=-32, units="points")  # type: ignore[arg-type]
+    box = ax.legend(
+        [handle for handle, _ in entries],
+        ["-"] * len(entries),  # matplotlib would drop a name that starts with an underscore
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=below,
+        ncols=len(entries) if sum(len(label) + 6 for _, label in entries) < 90 else 2,
+        frameon=False,
+        fontsize="small",
+    )
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=label, **LITERAL)
+
+
+def visible(x: Array, y: Array) -> IntArray:
+    """The positions of one point in each cell of a fine grid. The others would be drawn over."""
+    if len(x) <= 5000:
+        return np.arange(len(x))
+    cell = np.zeros(len(x), np.intp)
+    for values, cells in zip((x, y), _CELLS, strict=True):
+        low, span = values.min(), np.ptp(values) or 1.0
+        cell = cell * cells + ((values - low) / span * (cells - 1)).astype(np.intp)
+    holder = np.full(np.prod(_CELLS), -1)
+    holder[cell] = np.arange(len(x))
+    return holder[holder >= 0]
+
+
+def dots(ax: "Axes", x: Any, y: Array, **style: Any) -> Any:
+    kept = visible(x, y)
+    size = 4.5 if len(x) <= 300 else 3 if len(x) <= 5000 else 2
+    defaults = {"marker": "o", "markersize": size, "markeredgewidth": 0, "linestyle": "none"}
+    return ax.plot(x[kept], y[kept], rasterized=len(x) > 5000, **(defaults | style))[0]
+
+
+def name_points(ax: "Axes", x: Any, y: Array, labels: Sequence[str]) -> None:
+    """Labels beside their points, moved down or up where they would collide."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    line = 0.055
+    taken: list[tuple[float, float, float]] = []
+    for i in np.argsort(-y, kind="stable"):
+        label = short(labels[i], 24)
+        across, up = (x[i] - left) / (right - left), (y[i] - bottom) / (top - bottom)
+        width, side = 0.014 * len(label), 1 if across < 0.5 else -1
+        start, end = sorted((across + side * 0.02, across + side * (0.02 + width)))
+        heights = (up + line * step for step in (0, -1, 1, -2, 2, -3, 3, -4, 4))
+        free = (
+            height
+            for height in heights
+            if 0.02 < height < 0.98
+            and all(end < a or b < start or abs(height - h) > 0.99 * line for a, b, h in taken)
+        )
+        height = next(free, up)
+        taken.append((start, end, height))
+        ax.annotate(
+            label,
+            (x[i], y[i]),
+            (left + (across + side * 0.02) * (right - left), bottom + height * (top - bottom)),
+            ha="left" if side > 0 else "right",
+            va="center",
+            fontsize="small",
+            arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.6, "relpos": (side < 0, 0.5)},
+            **LITERAL,
+        )
