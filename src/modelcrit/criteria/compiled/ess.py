@@ -1,0 +1,169 @@
+"""The split-chain effective sample size of a mean (Vehtari et al. 2021)."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.criteria.compiled.buffers import padded, zeros
+from modelcrit.criteria.compiled.jit import inner
+from modelcrit.criteria.compiled.lanes import WIDTH, load, repeat, store, swap_halves, total
+
+_DIRECT_LAGS = 32  # beyond these, one Fourier transform is cheaper than going lag by lag
+
+
+class Chains(NamedTuple):
+    """The layout of one quantity's draws, chain after chain, and room to work on them."""
+
+    n_chains: int
+    length: int
+    centred: Array  # a row per half chain, followed by zeros
+    products: Array  # per lag, the sum of lagged products
+    signal: Array  # a row of lanes per time: four real parts, then four imaginary parts
+    power: Array
+    circle: Array
+
+
+def chain_workspace(n_chains: int, length: int) -> Chains:
+    """Room for `effective_size` to work on chains of this shape."""
+    half = length // 2
+    size = 1 << (2 * max(half, 4) - 1).bit_length()
+    centred = zeros(2 * n_chains, padded(half) + _DIRECT_LAGS)
+    products = zeros(half + _DIRECT_LAGS)
+    return Chains(
+        n_chains, length, centred, products, zeros(size * WIDTH), zeros(size), _circle(size)
+    )
+
+
+@lru_cache(maxsize=4)
+def _circle(size: int) -> Array:
+    """For each angle of half a turn, the cosine and the signed sines that rotate a row of lanes."""
+    angles = np.arange(size // 2) * (2 * np.pi / size)
+    return np.column_stack([np.cos(angles), np.outer(np.sin(angles), np.repeat([1, -1], 4))])
+
+
+@inner
+def centre_halves(values: Array, chains: Chains) -> float:
+    """Fill `chains.centred`, and return the variance of the half chains' means."""
+    half, centred = chains.length // 2, chains.centred
+    whole = half - half % WIDTH
+    origin = values[0]  # makes the sums of a constant exactly zero
+    grand_mean = spread = 0.0
+    for row in range(len(centred)):
+        start = row // 2 * chains.length + row % 2 * (chains.length - half)
+        sums = repeat(0.0)
+        for i in range(0, whole, WIDTH):
+            sums += load(values, start + i) - origin
+        mean = total(sums)
+        for i in range(whole, half):
+            mean += values[start + i] - origin
+        mean /= half
+        level, target = origin + mean, row * centred.shape[1]
+        for i in range(0, whole, WIDTH):
+            store(centred, target + i, load(values, start + i) - level)
+        for i in range(whole, half):
+            centred[row, i] = values[start + i] - level
+        step = mean - grand_mean
+        grand_mean += step / (row + 1)
+        spread += step * (mean - grand_mean)
+    return spread / (len(centred) - 1)
+
+
+@inner
+def four_lags(chains: Chains, lag: int) -> None:
+    """Fill `chains.products` from `lag` to `lag + 3`."""
+    centred, products = chains.centred, chains.products
+    first = second = third = fourth = repeat(0.0)
+    for row in range(len(centred)):
+        start = row * centred.shape[1]
+        for i in range(start, start + chains.length // 2 - lag, WIDTH):
+            here = load(centred, i)
+            first += here * load(centred, i + lag)
+            second += here * load(centred, i + lag + 1)
+            third += here * load(centred, i + lag + 2)
+            fourth += here * load(centred, i + lag + 3)
+    products[lag], products[lag + 1] = total(first), total(second)
+    products[lag + 2], products[lag + 3] = total(third), total(fourth)
+
+
+@inner
+def _all_lags(chains: Chains) -> None:
+    """Fill `chains.products` through the power spectrum, eight half chains at a time.
+
+    Two real series ride in one complex series: the real part of its autocovariance is the sum of
+    theirs. The forward transform leaves frequencies in bit-reversed order, and the inverse takes
+    them so.
+    """
+    centred, signal, power, circle = chains.centred, chains.signal, chains.power, chains.circle
+    half, size = chains.length // 2, len(power)
+    for i in range(size):
+        power[i] = 0.0
+    for group in range(0, len(centred), WIDTH):
+        for i in range(size):
+            store(signal, i * WIDTH, repeat(0.0))
+        for row in range(group, min(group + WIDTH, len(centred))):
+            for i in range(half):
+                signal[i * WIDTH + row - group] = centred[row, i]
+        span, turn = size // 2, 1
+        while span:
+            for start in range(0, size, 2 * span):
+                for j in range(span):
+                    low, high = (start + j) * WIDTH, (start + j + span) * WIDTH
+                    a, b = load(signal, low), load(signal, high)
+                    cosine, sines = circle[j * turn, 0], load(circle, j * turn * 9 + 1)
+                    store(signal, low, a + b)
+                    store(signal, high, (a - b) * cosine + swap_halves(a - b) * sines)
+            span, turn = span // 2, turn * 2
+        for i in range(size):
+            power[i] += total(load(signal, i * WIDTH) * load(signal, i * WIDTH))
+    for i in range(size):
+        store(signal, i * WIDTH, repeat(power[i]))
+    span, turn = 1, size // 2
+    while turn:
+        for start in range(0, size, 2 * span):
+            for j in range(span):
+                low, high = (start + j) * WIDTH, (start + j + span) * WIDTH
+                a, b = load(signal, low), load(signal, high)
+                b = b * circle[j * turn, 0] - swap_halves(b) * load(circle, j * turn * 9 + 1)
+                store(signal, low, a + b)
+                store(signal, high, a - b)
+        span, turn = span * 2, turn // 2
+    for lag in range(half):
+        chains.products[lag] = (signal[lag * WIDTH] + signal[lag * WIDTH + 4]) / (2 * size)
+
+
+@inner
+def effective_size(values: Array, chains: Chains) -> float:
+    """The effective size for the mean of `values`; NaN if they are constant or too few."""
+    half, products = chains.length // 2, chains.products
+    if half < 3:
+        return math.nan
+    size = 2 * chains.n_chains * half
+    between = centre_halves(values, chains)
+    lag = known = np.intp(0)
+    within = variance = even = pair = 0.0
+    ceiling, pairs = math.inf, 0.0
+    while True:  # Geyer's initial monotone sequence of sums of two autocorrelations
+        if lag == known and lag < _DIRECT_LAGS:
+            four_lags(chains, lag)
+            known += 4
+        elif lag == known:
+            _all_lags(chains)
+            known = np.intp(half)
+        if lag == 0:
+            within = products[0] / size * half / (half - 1)
+            variance = products[0] / size + between
+            if not 0 < variance < math.inf:
+                return math.nan
+        even = 1 - (within - products[lag] / size) / variance if lag else 1.0
+        pair = even + 1 - (within - products[lag + 1] / size) / variance
+        if pair <= 0 or lag >= half - 5:
+            break
+        ceiling = min(ceiling, pair)
+        pairs += ceiling
+        lag += 2
+    last = even if even > 0 or pair >= 0 else 0.0
+    time = 2 * pairs - 1 + last if lag else 2.0  # with no pair at all, R's posterior gives 2
+    return size / max(time, 1 / math.log10(size))

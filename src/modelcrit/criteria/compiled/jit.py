@@ -1,0 +1,31 @@
+"""How the inner loops are compiled and cached."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Callers supply every buffer, so no reference counts are needed. Division by zero gives inf or NaN.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_REVISION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only compiled code calls."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    # Numba notices edits to a function's own file only, not to the files of those it calls.
+    function.__qualname__ += f"_{_REVISION:08x}"
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # nowhere to write: each process compiles for itself
+        compiled.enable_caching()
+    return cast(Function, compiled)

@@ -1,0 +1,43 @@
+"""Short compiled tasks shared among plain threads, which are safe after a fork."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Task = TypeVar("Task")
+
+
+def share(work: Callable[[Iterator[Task]], None], tasks: Sequence[Task], cores: int) -> None:
+    """Call `work` in up to `cores` threads, this one included; they draw from the same tasks.
+
+    Tasks are handed out in order. After an error or Ctrl-C no more are, and the error is raised.
+    """
+    waiting, errors = list(reversed(tasks)), list[BaseException]()
+
+    def take() -> Iterator[Task]:
+        while True:
+            try:
+                task = waiting.pop()
+            except IndexError:
+                return
+            yield task
+
+    def assist() -> None:
+        try:
+            work(take())
+        except BaseException as error:
+            waiting.clear()
+            errors.append(error)
+
+    threads = [threading.Thread(target=assist) for _ in range(min(cores, len(tasks)) - 1)]
+    try:
+        for thread in threads:
+            thread.start()
+        work(take())
+    finally:
+        waiting.clear()
+        for thread in threads:
+            if thread.is_alive():
+                thread.join()
+    if errors:
+        raise errors[0]
