@@ -8,6 +8,8 @@ from modelcrit.criteria.results import Criterion
 
 def penalised(name: str, loglik: float, n_free: int, sample_size: int, **fields: Any) -> Criterion:
     """ "aic", "aicc" or "bic", from the data log-likelihood at an optimum."""
+    if name != "aic":
+        fields["sample_size"] = sample_size
     penalty = n_free * (math.log(sample_size) if name == "bic" else 2.0)
     if name == "aicc":
         if sample_size <= n_free + 1:

@@ -51,6 +51,7 @@ class Criterion(Presentable):
         notes: Lesser findings.
         model, prior: Their names.
         n_obs, n_draws: The numbers of pointwise units and of posterior draws (0 at an optimum).
+        sample_size: The n in the penalty of BIC and AICc; otherwise 0.
         observations: The data, which `compare` checks.
     """
 
@@ -65,6 +66,7 @@ class Criterion(Presentable):
     prior: str = ""
     n_obs: int = 0
     n_draws: int = 0
+    sample_size: int = 0
     observations: Observations | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -137,6 +139,10 @@ class PointwiseCriterion(Criterion):
     lppd: float = math.nan
     pointwise: Array = _no_units()
     pointwise_p: Array = _no_units()
+
+    def withheld(self, reason: str) -> Self:
+        blank = np.full(self.n_obs, np.nan)
+        return attrs.evolve(super().withheld(reason), pointwise=blank, pointwise_p=blank)
 
     @classmethod
     def from_pointwise(cls, pointwise: Array, pointwise_p: Array, **fields: Any) -> Self:

@@ -35,13 +35,17 @@ class Density:
 
     def at_natural(self, thetas: Array) -> Array:
         """(m, p) to (m,), with no Jacobian."""
+        total = self.log_prior(thetas)
+        if (valid := total > -np.inf).any():
+            total[valid] += self._guarded(self._data_loglik, thetas[valid])
+        return total
+
+    def log_prior(self, thetas: Array) -> Array:
+        """(m, p) to (m,): -inf outside the bounds, and 0 within them if the prior is left out."""
         valid = np.isfinite(thetas).all(axis=1) & self.evaluator.layout.contains(thetas)
         total = np.where(valid, 0.0, -np.inf)
         if self.prior and valid.any():
             total[valid] = self._guarded(self.evaluator.log_prior, thetas[valid])
-            valid = total > -np.inf
-        if valid.any():
-            total[valid] += self._guarded(self._data_loglik, thetas[valid])
         return total
 
     def _data_loglik(self, thetas: Array) -> Array:

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
+from modelcrit.cancellation import stop_if_cancelled
 from modelcrit.errors import InputError, listing
 from modelcrit.model.abilities import Guarantees, Transform
 from modelcrit.model.bounds_transform import BoundsTransform
@@ -140,6 +141,14 @@ class Evaluator:
         part.name = f"{self.name}.subset(...)"
         return part
 
+    def is_proper_without(self, held_out: IntArray, n_units: int) -> bool:
+        """Whether the posterior without several units is certified proper."""
+        if self.guarantees.proper_prior or self.guarantees.unseen_prior:
+            return True
+        kept = np.delete(np.arange(n_units), held_out)
+        can_ask = len(kept) > 0 and self.ability("subset") is not None
+        return can_ask and bool(self.subset(kept).guarantees.proper_posterior)
+
     def batches(
         self, thetas: Array, most_terms: int = MOST_BATCH_TERMS
     ) -> Iterator[tuple[slice, Array]]:
@@ -150,6 +159,7 @@ class Evaluator:
         """
         start = 0
         while start < len(thetas):
+            stop_if_cancelled()
             rows = slice(start, min(start + self._batch_size(most_terms), len(thetas)))
             with self.lock:
                 yield rows, self._evaluate(np.array(thetas[rows], dtype=float, order="C"))

@@ -18,9 +18,10 @@ def first_difference(a: Observations, b: Observations) -> str | None:
         same_cover = a.kind.size == b.kind.size or a.sample_size == b.sample_size
         partition = ", so the records are grouped differently" if same_cover else ""
         return f"one has {count(a.n_units, 'unit')} and the other {b.n_units:,}{partition}"
-    if (a.kind.size == b.kind.size) and np.array_equal(a.units, b.units):
-        return _record_difference(a, b) or _label_difference(a, b)
-    if any((side.kind == Kind.UNKNOWN).all() for side in (a, b)):
+    if a.kind.size == b.kind.size:
+        if a.unit is b.unit or np.array_equal(a.units, b.units):
+            return _record_difference(a, b) or _label_difference(a, b)
+    elif any(side.unit is None and (side.kind == Kind.UNKNOWN).all() for side in (a, b)):
         return _label_difference(a, b)
     return "the records are grouped into units differently"
 
@@ -68,6 +69,8 @@ def _same_numbers(x: Array, y: Array, precision: int) -> BoolArray:
 def _label_difference(a: Observations, b: Observations) -> str | None:
     """Labels may follow different schemes; only the same labels in another order prove a mismatch."""
     if a.labels is None or b.labels is None or np.array_equal(a.labels, b.labels):
+        return None
+    if a.unit is not None and a.values.ndim == 1:  # the same groups may go by other names
         return None
     if not np.array_equal(np.sort(a.labels), np.sort(b.labels)):
         return None

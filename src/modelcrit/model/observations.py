@@ -265,6 +265,9 @@ class Observations:
             measures=np.broadcast_to(np.int8(MEASURES.index(measure)), self.kind.size)
         )
 
+    def without_jacobian(self) -> Self:
+        return self._with(log_jacobian=None)
+
     def subset(self, index: Any) -> Self:
         """Some units, chosen by positions, a mask or a slice."""
         records, unit = index, None

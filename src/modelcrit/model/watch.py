@@ -13,7 +13,7 @@ from modelcrit.model.evaluator import Evaluator
 from modelcrit.model.observations import Observations
 
 WHOLE_VALUES = 2**20  # up to this many values, all are read
-SPOT_VALUES = 4096
+SPOT_VALUES = 1024
 
 
 def fingerprint(array: np.ndarray[Any, Any], whole_values: int = WHOLE_VALUES) -> int:
@@ -23,6 +23,9 @@ def fingerprint(array: np.ndarray[Any, Any], whole_values: int = WHOLE_VALUES) -
         # Multiples of the golden ratio spread evenly and share no period with the shape.
         spots = (np.arange(SPOT_VALUES) * 0.6180339887498949 % 1 * array.size).astype(np.intp)
         seen = array[np.unravel_index(np.append(np.sort(spots), array.size - 1), array.shape)]
+        if array.ndim > 1:  # one whole row and column catch an edit to any column or row
+            row, column = array[(0,) * (array.ndim - 1)], array[..., 0].ravel()
+            seen = np.concatenate([seen, row[:whole_values], column[:whole_values]])
     return zlib.crc32(np.ascontiguousarray(seen).tobytes(), zlib.crc32(str(array.shape).encode()))
 
 

@@ -1,0 +1,48 @@
+"""Checks of the analyses' keywords."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from modelcrit.analysis.parallel import all_cores
+from modelcrit.arrays import Array, frozen
+from modelcrit.errors import InputError
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number, at least {least}.")
+    return operator.index(value)
+
+
+def check_chains(chains: int) -> int:
+    return whole_number(chains, "chains", 1)
+
+
+def check_n_draws(n_draws: int) -> int:
+    return whole_number(n_draws, "n_draws", 2)
+
+
+def check_cores(cores: int | None) -> int:
+    return all_cores() if cores is None else whole_number(cores, "cores", 1)
+
+
+def check_seed(seed: int | np.random.Generator | None) -> int:
+    """A number that is fixed from now on, so that the fit can be repeated."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**31))
+    return whole_number(seed, "seed", 0)
+
+
+def check_r_eff(r_eff: Any) -> Array | float | None:
+    if r_eff is None:
+        return None
+    values = np.asarray(r_eff)
+    numbers = values.dtype.kind in "fiu" and values.ndim <= 1
+    if not numbers or not (np.isfinite(values) & (values > 0)).all():
+        raise InputError(
+            f"r_eff is {np.array2string(values, threshold=6)}. Give one positive number, or one per "
+            "unit, or leave it out to have it estimated."
+        )
+    return frozen(values) if values.ndim else float(values)

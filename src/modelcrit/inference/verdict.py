@@ -1,0 +1,111 @@
+"""Turns chain diagnostics into findings: whether to trust a set of draws, and why not."""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.display.presentable import Presentable
+from modelcrit.errors import count, listing
+from modelcrit.inference.convergence import ChainDiagnostics, diagnose
+from modelcrit.model.draws import Draws
+
+R_HAT_LIMIT, PARAMETER_R_HAT_LIMIT = 1.01, 1.05
+LEAST_ESS = 400
+DIVERGENCE_SHARE = 0.01
+_LONGER = "Run longer chains, or reparameterise the model."
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
+class Convergence(Presentable):
+    """Whether the draws represent the posterior.
+
+    Attributes:
+        names, r_hat, ess_bulk, ess_tail: One entry per parameter; NaN where it is constant.
+        deviance_r_hat, deviance_ess: The same for the deviance, on which every criterion rests.
+        divergences: How many transitions diverged.
+        doubts: The findings that make criteria unreliable.
+        notes: Lesser findings.
+    """
+
+    names: Sequence[str]
+    r_hat: Array
+    ess_bulk: Array
+    ess_tail: Array
+    deviance_r_hat: float = math.nan
+    deviance_ess: float = math.nan
+    divergences: int
+    doubts: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        return not self.doubts
+
+
+def judge_parameters(draws: Draws, names: Sequence[str], found: ChainDiagnostics) -> Convergence:
+    """All that can be said without the log-likelihood."""
+    doubts, notes = list(draws.doubts), list(draws.notes)
+
+    def named(which: np.ndarray) -> str:
+        return listing([names[j] for j in np.flatnonzero(which)])
+
+    if draws.approximate:
+        doubts.append(f"The draws are approximate ({draws.approximate}). Sample with MCMC.")
+    elif not draws.independent:
+        stuck = np.array(found.stuck)
+        # A whole-valued parameter may rightly keep one value.
+        stuck[stuck] = (draws.values[..., stuck] % 1 != 0).any(axis=(0, 1))
+        if stuck.any():
+            doubts.append(_stuck(named(stuck)))
+        elif (far := found.r_hat > PARAMETER_R_HAT_LIMIT).any():
+            worst = np.nanmax(found.r_hat)
+            doubts.append(f"The chains disagree on {named(far)} (R-hat up to {worst:.2f}). {_LONGER}")
+        elif (slight := found.r_hat > R_HAT_LIMIT).any():
+            notes.append(f"R-hat is above {R_HAT_LIMIT} for {named(slight)}.")
+        if (few := np.fmin(found.ess_bulk, found.ess_tail) < LEAST_ESS).any():
+            notes.append(f"The effective sample size is below {LEAST_ESS} for {named(few)}.")
+    if draws.divergences:
+        share = draws.divergences / len(draws.flat)
+        finding = f"{count(draws.divergences, 'transition')} diverged ({share:.1%})."
+        if share > DIVERGENCE_SHARE:
+            doubts.append(f"{finding} Raise the target acceptance rate, or reparameterise the model.")
+        else:
+            notes.append(finding)
+    return Convergence(
+        names=names,
+        r_hat=found.r_hat,
+        ess_bulk=found.ess_bulk,
+        ess_tail=found.ess_tail,
+        divergences=draws.divergences,
+        doubts=tuple(doubts),
+        notes=tuple(notes),
+    )
+
+
+def judge_deviance(so_far: Convergence, draws: Draws, loglik_trace: Array) -> Convergence:
+    """Adds what the (chain, draw) trace of the total log-likelihood shows."""
+    if not np.isfinite(loglik_trace).all() or np.ptp(loglik_trace) <= 1e-8:
+        return so_far
+    found = diagnose(loglik_trace[..., None])
+    r_hat, ess = float(found.r_hat[0]), float(found.ess_bulk[0])
+    doubts = list(so_far.doubts)
+    if draws.independent or draws.approximate:
+        pass
+    elif found.stuck[0]:
+        if not any(doubt.startswith("A chain is stuck") for doubt in doubts):
+            doubts.append(_stuck("the deviance"))
+    elif math.isnan(ess):
+        doubts.append("There are too few draws to judge convergence. Run longer chains.")
+    elif r_hat > R_HAT_LIMIT or ess < LEAST_ESS:
+        doubts.append(
+            f"The chains have not converged: the deviance has R-hat {r_hat:.3f} (at most "
+            f"{R_HAT_LIMIT} is wanted) and bulk ESS {ess:.0f} (at least {LEAST_ESS}). {_LONGER}"
+        )
+    return attrs.evolve(so_far, deviance_r_hat=r_hat, deviance_ess=ess, doubts=tuple(doubts))
+
+
+def _stuck(what: str) -> str:
+    return f"A chain is stuck: it shows next to no variance in {what}. Drop it, or sample again."
