@@ -5,8 +5,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from numpy.typing import ArrayLike
+
 from modelcrit.criteria.results import CriteriaTable, Criterion, criterion_name
 from modelcrit.display.presentable import Presentable
+from modelcrit.display.table import Table
 
 T = TypeVar("T")
 
@@ -36,3 +39,21 @@ class Analysis(Presentable):
     def computed(self) -> dict[str, Criterion]:
         """The criteria that are already cached. This starts no work."""
         return {name: vars(self)[name] for name in self.CRITERIA if name in vars(self)}
+
+    def quantiles(self, probabilities: ArrayLike, **keywords: Any) -> Table:
+        """For a `DistributionModel`: its quantiles, with intervals at `level`."""
+        return _predictions().quantiles(self, probabilities, **keywords)  # type: ignore[no-any-return]
+
+    def return_levels(self, periods: ArrayLike, **keywords: Any) -> Table:
+        """For a `DistributionModel`: the values exceeded once per period, with intervals."""
+        return _predictions().return_levels(self, periods, **keywords)  # type: ignore[no-any-return]
+
+    def exceedance(self, values: ArrayLike, **keywords: Any) -> Table:
+        """For a `DistributionModel`: the probability of exceeding each value, with intervals."""
+        return _predictions().exceedance(self, values, **keywords)  # type: ignore[no-any-return]
+
+
+def _predictions() -> Any:
+    import importlib
+
+    return importlib.import_module("modelcrit.distributions.predictions")

@@ -231,18 +231,23 @@ class BayesianAnalysis(Analysis):
             "notes": tuple(notes),
         }
 
-    def _released(self, result: Result) -> Result:
+    def _unless_withheld(self, result: Result) -> Result:
         reason = self.guarantees.withheld.get(result.name)
-        return result.withheld(reason) if reason else result.announced()
+        return result.withheld(reason) if reason else result
 
     @lazy
     def waic(self) -> WAIC:
         """The widely applicable information criterion, on the deviance scale; lower is better."""
-        return self._released(predictive.waic(self._terms, **self.context))
+        return self._unless_withheld(predictive.waic(self._terms, **self.context)).announced()
 
     @lazy
     def looic(self) -> LOO:
         """Leave-one-out cross-validation by PSIS, on the deviance scale; lower is better."""
+        return self.quiet_looic.announced()
+
+    @lazy
+    def quiet_looic(self) -> LOO:
+        """`looic` without its warning, for work that goes on to deal with the cause."""
         terms, claims = self._terms, self.guarantees
         certified = np.broadcast_to(np.asarray(claims.proper_training, bool), terms.lppd.shape)
         edges = self._edge_units() if certified.all() else np.empty(0, np.intp)
@@ -253,7 +258,7 @@ class BayesianAnalysis(Analysis):
                 f"The leave-one-out posterior may be improper for {units}. "
                 f"{claims.why['proper_training']} {_VOUCH}"
             )
-        return self._released(result)
+        return self._unless_withheld(result)
 
     def _edge_units(self) -> IntArray:
         declared = self.guarantees.edge_units
@@ -338,12 +343,13 @@ class BayesianAnalysis(Analysis):
     @property
     def influence(self) -> Table:
         """Each unit's elpd, penalty, Pareto k and ESS, worst first."""
-        return self.looic.influence
+        return self.quiet_looic.influence
 
     def assuming_proper(self) -> Self:
         """The same draws, with the prior vouched for."""
         twin = object.__new__(type(self))
-        kept = {name: value for name, value in vars(self).items() if name not in self.CRITERIA}
+        judged = (*self.CRITERIA, "quiet_looic")
+        kept = {name: value for name, value in vars(self).items() if name not in judged}
         parent = self._ungrouped and self._ungrouped.assuming_proper()
         vars(twin).update(kept, assume_proper=True, _ungrouped=parent)
         return twin

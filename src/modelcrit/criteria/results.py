@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from typing import Any, Self
 
 import attrs
@@ -9,6 +10,7 @@ import numpy as np
 
 from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.display.presentable import Presentable
+from modelcrit.display.table import Table
 from modelcrit.errors import InputError, warn
 from modelcrit.model.observations import Observations
 
@@ -32,6 +34,12 @@ def criterion_name(name: str, choices: Sequence[str] = tuple(TITLES)) -> str:
     if key not in choices:
         raise InputError(f"There is no criterion {name!r} here. Choose from {', '.join(choices)}.")
     return key
+
+
+def _save(result: "Criterion | CriteriaTable", path: str | PathLike[str]) -> None:
+    from modelcrit.criteria.storage import save
+
+    save(result, path)
 
 
 def _no_units(dtype: type = float) -> Any:
@@ -106,6 +114,10 @@ class Criterion(Presentable):
             self, estimate=nan, se=nan, p_eff=nan, available=False, doubts=(reason,)
         )
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all that `compare` needs to a file, for `modelcrit.load`."""
+        _save(self, path)
+
     def announced(self) -> Self:
         """The result to hand to users: withheld if it overflowed, after a warning if in doubt."""
         if self.available and not math.isfinite(self.estimate):
@@ -139,6 +151,13 @@ class PointwiseCriterion(Criterion):
     lppd: float = math.nan
     pointwise: Array = _no_units()
     pointwise_p: Array = _no_units()
+
+    @property
+    def influence(self) -> Table:
+        """Each unit's elpd, penalty and diagnostics, worst first."""
+        from modelcrit.display.influence import influence
+
+        return influence(self)
 
     def withheld(self, reason: str) -> Self:
         blank = np.full(self.n_obs, np.nan)
@@ -203,6 +222,12 @@ class LOO(PointwiseCriterion):
     flat_units: IntArray = _no_units(np.intp)
     edge_units: IntArray = _no_units(np.intp)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Pareto k by unit, with the worst labelled, on matplotlib axes."""
+        from modelcrit.display.plots import plot_pareto_k
+
+        return plot_pareto_k(self, ax=ax)
+
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class CriteriaTable(Presentable, Mapping[str, Criterion]):
@@ -216,6 +241,10 @@ class CriteriaTable(Presentable, Mapping[str, Criterion]):
         except InputError as error:
             raise KeyError(str(error)) from None
         return next(result for result in self.results if result.name == key)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all that `compare` needs to a file, for `modelcrit.load`."""
+        _save(self, path)
 
     def __iter__(self) -> Iterator[str]:
         return (result.name for result in self.results)
