@@ -188,7 +188,11 @@ class BayesianAnalysis(Analysis):
     @lazy
     def summary(self) -> Table:
         """Each parameter's mean, sd, median, 95% interval, R-hat and effective sample sizes."""
-        notes = [f"Prior: {self.evaluator.prior_name}.", *self.evaluator.notes] if self.evaluator else []
+        notes = (
+            [f"Prior: {self.evaluator.prior_name}.", *self.evaluator.notes]
+            if self.evaluator
+            else []
+        )
         title = f"Posterior of {self.name}"
         return posterior_table(title, self.posterior.flat, self._parameter_findings, notes)
 
@@ -221,7 +225,9 @@ class BayesianAnalysis(Analysis):
         """The fields that every criterion from these draws shares."""
         notes = [*self.convergence.notes, *(self.evaluator.notes if self.evaluator else ())]
         if self.guarantees.unseen_prior and not self.assume_proper:
-            notes.append("The prior cannot be seen, and is taken on trust to give proper posteriors.")
+            notes.append(
+                "The prior cannot be seen, and is taken on trust to give proper posteriors."
+            )
         return {
             "model": self.name,
             "prior": self.evaluator.prior_name if self.evaluator else "not seen",
@@ -300,7 +306,9 @@ class BayesianAnalysis(Analysis):
             )
 
     def _at_mode(self, name: str) -> Criterion:
-        blank = Criterion(name=name, model=self.name, n_obs=self.n_units or 0, observations=self.observations)
+        blank = Criterion(
+            name=name, model=self.name, n_obs=self.n_units or 0, observations=self.observations
+        )
         if self.model is None:
             return blank.withheld(_NEEDS_MODEL.format(blank.title))
         if reason := self.guarantees.withheld.get("optimum"):
@@ -369,6 +377,8 @@ class BayesianAnalysis(Analysis):
             )
         r_eff = None if isinstance(self.r_eff, np.ndarray) else self.r_eff
         observations = units.grouped(group, names)
-        result = attrs.evolve(self, model=model, loglik=stored, observations=observations, r_eff=r_eff)
+        result = attrs.evolve(
+            self, model=model, loglik=stored, observations=observations, r_eff=r_eff
+        )
         vars(result).update(_ungrouped=self, _watch=self._watch, _has_chains=self._has_chains)
         return result

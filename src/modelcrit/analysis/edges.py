@@ -51,7 +51,9 @@ def find_edge_units(evaluator: Evaluator, thetas: Array, elpd: Array) -> IntArra
         else:  # the weights are too uneven to use, so the probes just count
             missed = np.full(alone.sum(), 1 / max(inside.sum(), 1))
     # No single probe, whose weight may be a fluke, raises the alarm.
-    found: IntArray = units[np.bincount(which, np.minimum(missed, 0.75 * MISSED_MASS)) >= MISSED_MASS]
+    found: IntArray = units[
+        np.bincount(which, np.minimum(missed, 0.75 * MISSED_MASS)) >= MISSED_MASS
+    ]
     return found
 
 
@@ -75,7 +77,9 @@ def _log_proposal(standard: Array) -> Array:
     return np.asarray(-0.5 * ((standard @ precision) * standard).sum(axis=1))
 
 
-def _evaluate(evaluator: Evaluator, points: Array, valid: np.ndarray) -> tuple[IntArray, IntArray, Array]:
+def _evaluate(
+    evaluator: Evaluator, points: Array, valid: np.ndarray
+) -> tuple[IntArray, IntArray, Array]:
     """Per probe: how many units are impossible, the first of them, and the sum of the others."""
     n_impossible, culprit = np.full(PROBES, -1), np.zeros(PROBES, dtype=np.intp)
     rest = np.full(PROBES, np.nan)

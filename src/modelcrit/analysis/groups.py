@@ -67,7 +67,9 @@ class GroupedModel:
             sums[rows] = np.add.reduceat(batch[:, self._order], self._starts, axis=1)
         return sums.reshape(*theta.shape[:-1], -1)
 
-    def sample(self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None) -> Draws:
+    def sample(
+        self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None
+    ) -> Draws:
         members = None if held_out is None else np.flatnonzero(np.isin(self._group, held_out))
         return draw_posterior(
             self._inner, seed=seed, chains=chains, draws=draws, held_out=members, progress=False
@@ -77,20 +79,31 @@ class GroupedModel:
     def guarantees(self) -> Guarantees:
         inner = self._inner.guarantees
         certified = np.array([self._proper_without(g) for g in range(len(self._starts))])
-        why = inner.why["proper_training"] if not np.all(inner.proper_training) else (
-            "The prior is improper, and the other groups may not hold enough data to make up for it."
+        why = (
+            inner.why["proper_training"]
+            if not np.all(inner.proper_training)
+            else (
+                "The prior is improper, and the other groups may not hold enough data to make up for it."
+            )
         )
         return attrs.evolve(
-            inner, proper_training=certified, edge_units=None, why={**inner.why, "proper_training": why}
+            inner,
+            proper_training=certified,
+            edge_units=None,
+            why={**inner.why, "proper_training": why},
         )
 
     def _proper_without(self, group: int) -> bool:
         claims = self._inner.guarantees
         if claims.proper_prior or claims.unseen_prior:
             return True
-        members = self._order[self._starts[group] : np.append(self._starts, len(self._group))[group + 1]]
+        members = self._order[
+            self._starts[group] : np.append(self._starts, len(self._group))[group + 1]
+        ]
         if len(members) == 1:
-            return bool(np.broadcast_to(np.asarray(claims.proper_training), len(self._group))[members[0]])
+            return bool(
+                np.broadcast_to(np.asarray(claims.proper_training), len(self._group))[members[0]]
+            )
         return self._inner.is_proper_without(members, len(self._group))
 
 

@@ -52,7 +52,9 @@ class StoredLoglik:
 
     def check_matches(self, draws: Draws | None, observations: Observations | None) -> None:
         if draws is None:
-            raise InputError("A stored log-likelihood needs the draws it was computed at: pass draws=.")
+            raise InputError(
+                "A stored log-likelihood needs the draws it was computed at: pass draws=."
+            )
         if draws.values.shape[:2] != self.shape[:2]:
             raise InputError(
                 f"The log-likelihood has (chain, draw) = {self.shape[:2]}, but the draws have "
@@ -146,7 +148,9 @@ def _as_source(given: Any) -> Any:
 
 def _real(values: Any) -> np.ndarray[Any, Any]:
     try:
-        array = np.asarray(values.astype(float).filled(np.nan) if np.ma.is_masked(values) else values)
+        array = np.asarray(
+            values.astype(float).filled(np.nan) if np.ma.is_masked(values) else values
+        )
         array = array.astype(float) if array.dtype.kind == "O" else array
     except (TypeError, ValueError) as error:
         if isinstance(error, InputError):

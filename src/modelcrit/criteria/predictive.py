@@ -52,7 +52,11 @@ def waic(terms: PointwiseTerms, **context: Any) -> WAIC:
 
 
 def loo(
-    terms: PointwiseTerms, certified: BoolArray, edge_units: IntArray, can_repair: bool, **context: Any
+    terms: PointwiseTerms,
+    certified: BoolArray,
+    edge_units: IntArray,
+    can_repair: bool,
+    **context: Any,
 ) -> LOO:
     result = LOO.from_pointwise(
         terms.elpd_loo,

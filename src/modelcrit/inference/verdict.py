@@ -50,7 +50,7 @@ def judge_parameters(draws: Draws, names: Sequence[str], found: ChainDiagnostics
     doubts, notes = list(draws.doubts), list(draws.notes)
 
     def named(which: np.ndarray) -> str:
-        return listing([names[j] for j in np.flatnonzero(which)])
+        return listing([names[j] for j in np.flatnonzero(which).tolist()])
 
     if draws.approximate:
         doubts.append(f"The draws are approximate ({draws.approximate}). Sample with MCMC.")
@@ -62,7 +62,9 @@ def judge_parameters(draws: Draws, names: Sequence[str], found: ChainDiagnostics
             doubts.append(_stuck(named(stuck)))
         elif (far := found.r_hat > PARAMETER_R_HAT_LIMIT).any():
             worst = np.nanmax(found.r_hat)
-            doubts.append(f"The chains disagree on {named(far)} (R-hat up to {worst:.2f}). {_LONGER}")
+            doubts.append(
+                f"The chains disagree on {named(far)} (R-hat up to {worst:.2f}). {_LONGER}"
+            )
         elif (slight := found.r_hat > R_HAT_LIMIT).any():
             notes.append(f"R-hat is above {R_HAT_LIMIT} for {named(slight)}.")
         if (few := np.fmin(found.ess_bulk, found.ess_tail) < LEAST_ESS).any():
@@ -71,7 +73,9 @@ def judge_parameters(draws: Draws, names: Sequence[str], found: ChainDiagnostics
         share = draws.divergences / len(draws.flat)
         finding = f"{count(draws.divergences, 'transition')} diverged ({share:.1%})."
         if share > DIVERGENCE_SHARE:
-            doubts.append(f"{finding} Raise the target acceptance rate, or reparameterise the model.")
+            doubts.append(
+                f"{finding} Raise the target acceptance rate, or reparameterise the model."
+            )
         else:
             notes.append(finding)
     return Convergence(

@@ -194,7 +194,10 @@ class _Probe:
             steps = np.array([1e-1, 1e-3, 1e-6])
             ahead, behind = (density(point + sign * steps[:, None] * direction) for sign in (1, -1))
             error = np.abs((ahead - behind) / (2 * steps) - slopes.sum())
-            if np.isfinite(ahead + behind).any() and not (error <= 0.01 * np.abs(slopes).sum() + 1e-8).any():
+            if (
+                np.isfinite(ahead + behind).any()
+                and not (error <= 0.01 * np.abs(slopes).sum() + 1e-8).any()
+            ):
                 return (
                     f"The gradient of the {'prior' if prior else 'data term'} disagrees with finite "
                     "differences. Give it in free coordinates, with no Jacobian."

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import modelcrit as mc
+from tests.models import grid
+
+
+class Uniform(mc.IModel):
+    """Uniform(0, theta) under the prior 1/theta, whose posterior is Pareto."""
+
+    parameters = (mc.Parameter("theta", lower=0),)
+    vectorized = True
+
+    def __init__(self, y):
+        self.y = np.asarray(y)
+
+    def log_prior(self, theta):
+        return -np.log(theta[..., 0])
+
+    def pointwise_data_loglik(self, theta):
+        return np.where(self.y <= theta, -np.log(theta), -np.inf)
+
+
+def uniform_loo(y):
+    draws = stats.pareto(len(y), scale=max(y)).rvs((4, 1000, 1), random_state=0)
+    return mc.BayesianAnalysis(Uniform(y), draws, assume_proper=True).looic
+
+
+def test_the_maximum_of_a_uniform_sample_is_flagged_though_k_is_good():
+    with pytest.warns(mc.ReliabilityWarning, match="edge unit"):
+        loo = uniform_loo([*grid(20), 1.5])
+    assert loo.edge_units.tolist() == [20] and loo.pareto_k.max() < 0.7
+
+
+@pytest.mark.parametrize("top", [(1.5, 1.5), (1.5, 1.5001)])
+def test_a_tied_maximum_misses_no_mass(top):
+    assert uniform_loo([*grid(20), *top]).reliable
+
+
+class Frontier(mc.IModel):
+    """Exponential errors above a line: edges that follow no axis."""
+
+    parameters = (
+        mc.Parameter("intercept", prior=stats.norm(0, 10)),
+        mc.Parameter("slope", prior=stats.norm(0, 10)),
+        mc.Parameter("scale", prior=stats.halfnorm(scale=10)),
+    )
+    vectorized = True
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def pointwise_data_loglik(self, theta):
+        excess = self.y - theta[..., :1] - theta[..., 1:2] * self.x
+        return np.where(excess >= 0, -excess / theta[..., 2:] - np.log(theta[..., 2:]), -np.inf)
+
+
+def test_an_oblique_edge_is_found():
+    x = np.linspace(1, 3, 41)
+    errors = np.random.default_rng(0).permutation(stats.expon.ppf(grid(41)))
+    errors[20] = -0.5
+    with pytest.warns(mc.ReliabilityWarning, match="edge unit"):
+        assert 20 in mc.BayesianAnalysis(Frontier(x, x + errors), seed=0).looic.edge_units
+
+
+class GEV(mc.IModel):
+    parameters = (
+        mc.Parameter("location", prior=stats.norm(0, 10)),
+        mc.Parameter("scale", prior=stats.halfnorm(scale=10)),
+        mc.Parameter("shape", prior=stats.norm(0, 0.5)),
+    )
+    vectorized = True
+
+    def __init__(self, y):
+        self.y = y
+
+    def pointwise_data_loglik(self, theta):
+        location, scale, shape = np.moveaxis(theta[..., None], -2, 0)
+        return stats.genextreme.logpdf(self.y, shape, location, scale)
+
+
+@pytest.mark.parametrize("shape", [-0.3, -0.1, 0.05])
+def test_an_ordinary_gev_fit_is_not_flagged(shape):
+    loo = mc.BayesianAnalysis(GEV(stats.genextreme.ppf(grid(60), shape)), seed=0).quiet_looic
+    assert loo.available and not len(loo.edge_units)
