@@ -8,6 +8,8 @@ from modelcrit.analysis.optimum import MaximumAPosteriori, MaximumLikelihood
 from modelcrit.analysis.store import LoglikStore
 from modelcrit.comparison.ranking import compare
 from modelcrit.comparison.result import Comparison
+from modelcrit.comparison.standing import Standing
+from modelcrit.criteria.psis import PSIS, psis
 from modelcrit.criteria.refitted import KFold, RepairedLOO
 from modelcrit.criteria.results import DIC, LOO, WAIC, CriteriaTable, Criterion, PointwiseCriterion
 from modelcrit.criteria.storage import load
@@ -42,6 +44,7 @@ else:
 __all__ = [
     "DIC",
     "LOO",
+    "PSIS",
     "WAIC",
     "BayesianAnalysis",
     "Comparison",
@@ -63,6 +66,7 @@ __all__ = [
     "PointwiseCriterion",
     "ReliabilityWarning",
     "RepairedLOO",
+    "Standing",
     "Status",
     "Table",
     "Transform",
@@ -72,4 +76,5 @@ __all__ = [
     "compare",
     "errors",
     "load",
+    "psis",
 ]
