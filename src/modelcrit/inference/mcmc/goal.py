@@ -1,0 +1,46 @@
+"""What the chains must achieve, and how a set of chains measures up."""
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.inference.convergence import diagnose
+
+MOST_R_HAT = 1.01
+FULL_ESS = 2000
+
+
+@attrs.frozen
+class Goal:
+    """So many chains of such a length."""
+
+    chains: int
+    length: int
+
+    @property
+    def total(self) -> int:
+        return self.chains * self.length
+
+    @property
+    def ess(self) -> float:
+        return min(FULL_ESS, self.total / 2)
+
+
+@attrs.frozen(eq=False)
+class Chains:
+    """(chain, draw, d) draws in free coordinates, with the worst diagnostics of any coordinate."""
+
+    points: Array
+    r_hat: float
+    ess: float
+
+    def meet(self, goal: Goal) -> bool:
+        return self.r_hat <= MOST_R_HAT and self.ess >= goal.ess
+
+
+def judge(points: Array, values: Array) -> Chains:
+    """Diagnose (chain, draw, d) points together with their (chain, draw) log densities."""
+    watched = np.dstack([points, values]) if np.ptp(values) > 1e-8 else points
+    found = diagnose(watched)
+    r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf).max()
+    return Chains(points, float(r_hat), float(np.nan_to_num(found.ess_bulk).min()))

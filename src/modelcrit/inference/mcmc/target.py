@@ -1,0 +1,37 @@
+"""The log posterior as the sampler sees it: counted, and never NaN."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.inference.density import Density
+
+BATCH = 4096
+MOST_INVALID_KEPT = 20_000
+
+
+class Target:
+    """A `Density` with a budget of evaluations. NaN and +inf become -inf, and are remembered."""
+
+    def __init__(self, density: Density, budget: int, advance: Callable[[int], None]) -> None:
+        self.density, self.budget, self._advance = density, budget, advance
+        self.n_free = density.n_free
+        self.spent = 0
+        self.invalid = np.empty((0, self.n_free))
+
+    def __call__(self, points: Array) -> Array:
+        """(m, n_free) to (m,)."""
+        values = np.empty(len(points))
+        # A plain model is slow enough for the progress bar to need smaller steps.
+        batch = BATCH if self.density.evaluator.vectorized else BATCH // 8
+        for start in range(0, len(points), batch):
+            rows = points[start : start + batch]
+            values[start : start + batch] = self.density(rows)
+            self._advance(len(rows))
+        self.spent += len(points)
+        invalid = ~(values < np.inf)
+        if invalid.any():
+            values[invalid] = -np.inf
+            self.invalid = np.concatenate([self.invalid[-MOST_INVALID_KEPT:], points[invalid]])
+        return values
