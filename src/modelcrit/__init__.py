@@ -1,9 +1,7 @@
 """Which of your models predicts best, and whether to trust that answer."""
 
-import importlib
-from typing import TYPE_CHECKING
-
 from modelcrit import arrays, errors
+from modelcrit.analysis.bayesian import BayesianAnalysis
 from modelcrit.analysis.optimum import MaximumAPosteriori, MaximumLikelihood
 from modelcrit.analysis.store import LoglikStore
 from modelcrit.comparison.ranking import compare
@@ -24,22 +22,6 @@ from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
 from modelcrit.model.observations import Kind, Observations
 from modelcrit.model.parameter import Parameter
-
-# These need much of SciPy, so they load on first use.
-_LAZY = {"BayesianAnalysis": "modelcrit.analysis.bayesian"}
-
-if TYPE_CHECKING:
-    from modelcrit.analysis.bayesian import BayesianAnalysis
-else:
-
-    def __getattr__(name):
-        if name not in _LAZY:
-            raise AttributeError(f"module 'modelcrit' has no attribute {name!r}")
-        return getattr(importlib.import_module(_LAZY[name]), name)
-
-    def __dir__():
-        return __all__
-
 
 __all__ = [
     "DIC",
