@@ -70,6 +70,14 @@ def observations_of(entry: Entry) -> Observations | None:
     return getattr(source, "observations", None)
 
 
+def units_of(entry: Entry) -> int | None:
+    """An entry's number of units, if that is known without any fitting."""
+    if not isinstance(entry, Analysis):
+        return _results(entry)[0].n_obs
+    observations = observations_of(entry)
+    return getattr(entry, "n_units", None) if observations is None else len(observations)
+
+
 def _offers(entry: Entry) -> tuple[str, ...]:
     return entry.CRITERIA if isinstance(entry, Analysis) else tuple(r.name for r in _results(entry))
 

@@ -10,9 +10,10 @@ from modelcrit.comparison.entries import (
     named_entries,
     observations_of,
     result_of,
+    units_of,
 )
 from modelcrit.comparison.result import Comparison
-from modelcrit.comparison.sameness import check_data, check_results, unchecked_notes
+from modelcrit.comparison.sameness import check_counts, check_data, check_results, unchecked_notes
 from modelcrit.comparison.standing import standing
 from modelcrit.comparison.weights import model_weights, weighting_name
 from modelcrit.criteria.results import TITLES
@@ -46,6 +47,7 @@ def compare(
         raise InputError(f"seed is {seed!r}. Give a whole number that is not negative.")
     data = {name: observations_of(entry) for name, entry in named.items()}
     check_data(data)  # before any fitting
+    check_counts({name: units_of(entry) for name, entry in named.items()})
 
     results = {name: result_of(name, entry, criterion) for name, entry in named.items()}
     ranked = sorted((n for n in results if results[n].available), key=lambda n: results[n].estimate)

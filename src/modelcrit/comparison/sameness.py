@@ -1,5 +1,6 @@
 """Refuses to rank scores that do not measure the same thing."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -42,21 +43,27 @@ def _identical(a: Observations, b: Observations) -> bool:
     return True
 
 
+def check_counts(counts: Mapping[str, int | None]) -> None:
+    """Checks the numbers of units, where they are known."""
+    known = [(name, n) for name, n in counts.items() if n]
+    for (first, a), (second, b) in itertools.pairwise(known):
+        if a != b:
+            raise InputError(
+                f"Cannot compare {first!r} ({count(a, 'observation')}) with {second!r} ({b:,}). "
+                f"{_SAME_DATA}."
+            )
+
+
 def check_results(results: Mapping[str, Criterion]) -> None:
-    """Checks what only the scores of available results can tell: counts and folds."""
+    """Checks what only the available results can tell: counts, sample sizes and folds."""
+    check_counts({name: result.n_obs for name, result in results.items()})
     (first, a), *others = results.items()
     for name, b in others:
         pair = f"Cannot compare {first!r} with {name!r}"
-        if a.n_obs != b.n_obs:
+        if a.name in ("bic", "aicc") and a.sample_size != b.sample_size:
             raise InputError(
-                f"Cannot compare {first!r} ({count(a.n_obs, 'observation')}) with {name!r} "
-                f"({b.n_obs:,}). {_SAME_DATA}."
-            )
-        sizes = [getattr(result, "sample_size", 0) for result in (a, b)]
-        if a.name in ("bic", "aicc") and sizes[0] != sizes[1]:
-            raise InputError(
-                f"{pair}: their {a.title} penalties use sample sizes of {sizes[0]:,} and "
-                f"{sizes[1]:,}. Give both the same sample_size=."
+                f"{pair}: their {a.title} penalties use sample sizes of {a.sample_size:,} and "
+                f"{b.sample_size:,}. Give both the same sample_size=."
             )
         if isinstance(a, KFold) and isinstance(b, KFold):
             differs = _partition(a.folds) != _partition(b.folds)

@@ -40,19 +40,23 @@ def short(text: str, most: int = 32) -> str:
 
 
 def legend(ax: "Axes", entries: Sequence[tuple[Any, str]]) -> None:
-    """Below the axes, where it hides no data."""
+    """Below the axes, where it hides no data, if the figure's layout will make room there."""
     from matplotlib.transforms import offset_copy
 
-    below = offset_copy(ax.transAxes, ax.get_figure(), y=-32, units="points")  # type: ignore[arg-type]
+    figure: Any = ax.figure
+    place: dict[str, Any] = {"loc": "best"}
+    if figure.figure.get_layout_engine() is not None:
+        one_line = sum(len(label) + 8 for _, label in entries) < 100
+        place = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, 0),
+            "bbox_transform": offset_copy(ax.transAxes, figure, y=-32, units="points"),
+            "ncols": len(entries) if one_line else 3,
+            "frameon": False,
+        }
+    # The names come afterwards: matplotlib would drop one that starts with an underscore.
     box = ax.legend(
-        [handle for handle, _ in entries],
-        ["-"] * len(entries),  # matplotlib would drop a name that starts with an underscore
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        bbox_transform=below,
-        ncols=len(entries) if sum(len(label) + 6 for _, label in entries) < 90 else 2,
-        frameon=False,
-        fontsize="small",
+        [handle for handle, _ in entries], ["-"] * len(entries), fontsize="small", **place
     )
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set(text=label, **LITERAL)
@@ -74,8 +78,8 @@ def visible(x: Array, y: Array) -> IntArray:
 def dots(ax: "Axes", x: Any, y: Array, **style: Any) -> Any:
     kept = visible(x, y)
     size = 4.5 if len(x) <= 300 else 3 if len(x) <= 5000 else 2
-    defaults = {"marker": "o", "markersize": size, "markeredgewidth": 0, "linestyle": "none"}
-    return ax.plot(x[kept], y[kept], rasterized=len(x) > 5000, **(defaults | style))[0]
+    style = {"marker": "o", "markersize": size, "markeredgewidth": 0, "linestyle": "none"} | style
+    return ax.plot(x[kept], y[kept], rasterized=len(x) > 5000, **style)[0]
 
 
 def name_points(ax: "Axes", x: Any, y: Array, labels: Sequence[str]) -> None:

@@ -10,7 +10,8 @@ from modelcrit.analysis.base import Analysis
 from modelcrit.comparison.result import Comparison
 from modelcrit.criteria.results import CriteriaTable, Criterion
 from modelcrit.display.table import Table
-from modelcrit.errors import require
+from modelcrit.errors import InputError, require
+from modelcrit.inference.verdict import Convergence
 
 _CRITERION_COLUMNS = ("estimate", "se", "p_eff", "elpd", "available", "reliable", "reason")
 
@@ -48,12 +49,22 @@ def _criteria_dict(table: CriteriaTable) -> dict[str, Any]:
 
 @as_dict.register
 def _analysis_dict(analysis: Analysis) -> dict[str, Any]:
-    return {"model": analysis.name, "criteria": _all_criteria(analysis).to_dict()}
+    criteria = analysis.criteria().to_dict()
+    try:
+        summary = analysis.summary.to_dict()  # type: ignore[attr-defined]
+    except InputError:  # there is no maximum, as the criteria's reasons say
+        summary = None
+    return {"model": analysis.name, "summary": summary, "criteria": criteria}
 
 
-def _all_criteria(analysis: Analysis) -> CriteriaTable:
-    """The default criteria, computed if need be, and any others that are at hand."""
-    return analysis.criteria(*analysis.DEFAULT_CRITERIA, *analysis.computed())
+@as_dict.register
+def _convergence_dict(found: Convergence) -> dict[str, Any]:
+    return _fields(found) | {"converged": found.converged}
+
+
+def convergence_table(found: Convergence) -> Table:
+    columns = {"r_hat": found.r_hat, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail}
+    return Table("Convergence", found.names, columns)
 
 
 @as_dict.register
@@ -92,9 +103,14 @@ def _criteria_frame(table: CriteriaTable) -> Any:
 
 @as_dataframe.register
 def _analysis_frame(analysis: Analysis) -> Any:
-    return _criteria_frame(_all_criteria(analysis))
+    return _criteria_frame(analysis.criteria())
 
 
 @as_dataframe.register
 def _comparison_frame(comparison: Comparison) -> Any:
     return _frame([_fields(row) for row in comparison.values()], list(comparison), "model")
+
+
+@as_dataframe.register
+def _convergence_frame(found: Convergence) -> Any:
+    return _table_frame(convergence_table(found))

@@ -1,8 +1,13 @@
 """What is to be shown, apart from how: both renderers draw a `Report`."""
 
+import re
 from collections.abc import Collection, Sequence
+from typing import TypeAlias
 
 import attrs
+
+# Control codes, line separators, changes of direction, and what no encoding can write.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @attrs.frozen
@@ -28,12 +33,15 @@ class Remark:
     tone: str = "plain"
 
 
+Block: TypeAlias = Grid | Remark
+
+
 @attrs.frozen(repr=False)
 class Report:
     """A result ready to show, as text in a terminal and as HTML in a notebook."""
 
     title: str
-    blocks: Sequence[Grid | Remark] = ()
+    blocks: Sequence[Block] = ()
 
     def __repr__(self) -> str:
         from modelcrit.display.terminal import render
@@ -48,4 +56,4 @@ class Report:
 
 def printable(text: str) -> str:
     """Users' text with line breaks and control codes spelled out, so that it stays text."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
