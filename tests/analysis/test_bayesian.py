@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from tests.models import NormalMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
-from tests.models import NormalMean, VectorisedMean, normal_scores
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = normal_scores(30)
@@ -36,14 +36,14 @@ def fit_of(model, **keywords):
     return mc.BayesianAnalysis(model, model.exact_draws(), **keywords)
 
 
-@pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 def test_the_published_forty_draw_check():
     """RMC-BestFit's verification values, from R loo 2.10.0 and BayesianTools 0.1.9."""
     s = np.arange(1, 41)
     mu = 3.5 + 0.35 * np.sin(0.7 * s) + 0.1 * np.cos(1.3 * s)
     draws = np.c_[mu, 0.85 + 0.075 * (1 + np.sin(0.5 * s))]
     fit = mc.BayesianAnalysis(Normal([2.4, 2.9, 3.5, 4.1, 4.8]), draws, assume_proper=True)
-    dic, waic = fit.dic, fit.waic
+    with pytest.warns(mc.ReliabilityWarning, match="40 draws"):
+        waic, loo, dic = fit.criteria().values()
     assert [dic.mean_deviance, dic.deviance_at_mean, dic.p_eff, dic.estimate] == pytest.approx(
         [13.0457484595105, 12.6377539947693, 0.40799446474122, 13.4537429242518], abs=1e-10
     )
@@ -51,7 +51,7 @@ def test_the_published_forty_draw_check():
         [-6.35851654848624, 0.35100186616506, 13.4190368293026, 1.96609384096404], abs=1e-10
     )
     k = [0.0682122515947637, -0.0301680019270381, 0.411627035764065, 0.30618543448779]
-    assert fit.looic.pareto_k[:4] == pytest.approx(k, abs=1e-8)
+    assert loo.pareto_k[:4] == pytest.approx(k, abs=1e-8)
     assert np.isnan(dic.se) and dic.posterior_mean == pytest.approx(draws.mean(axis=0))
 
 
@@ -63,7 +63,9 @@ def test_a_sampled_model_meets_the_closed_forms():
     assert fit.dic.p_eff == pytest.approx(1, abs=0.15)
     assert fit.summary["mu"].sd == pytest.approx(30.01**-0.5, rel=0.06)
     deviance = -2 * model.data_loglik(np.array([model.y.sum() / 30.01]))
-    assert (fit.aic.estimate, fit.bic.estimate) == pytest.approx((deviance + 2, deviance + np.log(30)))
+    assert (fit.aic.estimate, fit.bic.estimate) == pytest.approx(
+        (deviance + 2, deviance + np.log(30))
+    )
     assert fit.convergence.converged and fit.looic.reliable and fit.looic.prior == "proper"
 
 
@@ -96,7 +98,9 @@ def test_no_global_random_state_is_touched():
 
 def test_a_seed_is_kept_and_repeats_the_fit():
     first = mc.BayesianAnalysis(VectorisedMean(Y))
-    np.testing.assert_array_equal(first.draws, mc.BayesianAnalysis(first.model, seed=first.seed).draws)
+    np.testing.assert_array_equal(
+        first.draws, mc.BayesianAnalysis(first.model, seed=first.seed).draws
+    )
 
 
 def test_an_unknown_criterion_is_refused_before_sampling():
@@ -214,7 +218,10 @@ def test_dic_is_unavailable_without_harming_the_rest():
     for fit, reason in [
         (mc.BayesianAnalysis(Gap(Y), mirrored_draws()), "mean is not finite"),
         (mc.BayesianAnalysis(Saturating(Y), heavy), "heavy a tail"),
-        (mc.BayesianAnalysis.from_loglik(Gap(Y).pointwise_data_loglik(mirrored_draws().values)), "needs a model"),
+        (
+            mc.BayesianAnalysis.from_loglik(Gap(Y).pointwise_data_loglik(mirrored_draws().values)),
+            "needs a model",
+        ),
     ]:
         assert np.isnan(fit.dic.estimate) and reason in fit.dic.reason and fit.looic.reliable
     assert not fit.aic.available
@@ -251,8 +258,13 @@ def test_the_jacobian_is_added_once_on_every_route():
     x = np.exp(Y)
     model = VectorisedMean(Y)
     draws, data = model.exact_draws(), mc.Observations(x, log_jacobian=-np.log(x) - 1)
-    plain, moved = mc.BayesianAnalysis(model, draws), mc.BayesianAnalysis(model, draws, observations=data)
-    stored = mc.BayesianAnalysis(model, draws, loglik=model.pointwise_data_loglik(draws), observations=data)
+    plain, moved = (
+        mc.BayesianAnalysis(model, draws),
+        mc.BayesianAnalysis(model, draws, observations=data),
+    )
+    stored = mc.BayesianAnalysis(
+        model, draws, loglik=model.pointwise_data_loglik(draws), observations=data
+    )
     for fit in (moved, stored):
         for name in ("waic", "looic", "dic", "aic"):
             assert float(getattr(fit, name)) == pytest.approx(float(getattr(plain, name)) + 60)

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tests.models import NormalMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
-from tests.models import NormalMean, VectorisedMean, normal_scores
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = np.random.default_rng(3).permutation(normal_scores(60))
@@ -23,7 +23,9 @@ def test_leaving_one_group_out_meets_the_closed_form():
     exact = [model.exact_elpd(np.arange(g, 60, 20)) for g in range(20)]
     assert (np.abs(grouped.looic.pointwise - exact) < 4 * grouped.looic.pointwise_mcse).all()
     assert grouped.looic.observations.label(0) == "site 19" and grouped.draws is fit.draws
-    assert (grouped.dic.estimate, grouped.bic.estimate) == pytest.approx((fit.dic.estimate, fit.bic.estimate))
+    assert (grouped.dic.estimate, grouped.bic.estimate) == pytest.approx(
+        (fit.dic.estimate, fit.bic.estimate)
+    )
 
 
 @pytest.mark.parametrize("limit", [None, 1_000_000])
@@ -34,7 +36,9 @@ def test_a_stored_matrix_groups_the_same_way(limit):
         stored(memory_limit=limit, observations=data),
         mc.BayesianAnalysis(VectorisedMean(Y), DRAWS, memory_limit=limit, observations=data),
     ):
-        np.testing.assert_allclose(fit.grouped(LABELS).looic.pointwise, expected.looic.pointwise, 1e-11)
+        np.testing.assert_allclose(
+            fit.grouped(LABELS).looic.pointwise, expected.looic.pointwise, 1e-11
+        )
 
 
 def test_compare_checks_the_partition_and_not_its_names():
@@ -42,7 +46,7 @@ def test_compare_checks_the_partition_and_not_its_names():
     table = mc.compare({"a": fit.grouped(index % 20), "b": fit.grouped(19 - index % 20)})
     assert table["b"].delta == 0
     for other in (fit, fit.grouped(index // 3)):
-        with pytest.raises(ValueError, match="group|unit"):
+        with pytest.raises(ValueError, match="Cannot compare"):
             mc.compare({"a": fit.grouped(LABELS), "b": other})
 
 

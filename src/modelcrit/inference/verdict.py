@@ -104,9 +104,10 @@ def judge_deviance(so_far: Convergence, draws: Draws, loglik_trace: Array) -> Co
     elif math.isnan(ess):
         doubts.append("There are too few draws to judge convergence. Run longer chains.")
     elif r_hat > R_HAT_LIMIT or ess < LEAST_ESS:
+        found_wanting = [f"R-hat {r_hat:.3f}, above {R_HAT_LIMIT}"] * (r_hat > R_HAT_LIMIT)
+        found_wanting += [f"bulk ESS {ess:.0f}, below {LEAST_ESS}"] * (ess < LEAST_ESS)
         doubts.append(
-            f"The chains have not converged: the deviance has R-hat {r_hat:.3f} (at most "
-            f"{R_HAT_LIMIT} is wanted) and bulk ESS {ess:.0f} (at least {LEAST_ESS}). {_LONGER}"
+            f"The chains have not converged: the deviance has {', and '.join(found_wanting)}. {_LONGER}"
         )
     return attrs.evolve(so_far, deviance_r_hat=r_hat, deviance_ess=ess, doubts=tuple(doubts))
 

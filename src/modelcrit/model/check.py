@@ -90,7 +90,7 @@ class _Probe:
         else:
             centre = transform.to_free(np.array([theta], dtype=float))[0]
         evaluator.pointwise(transform.to_natural(centre[None]))
-        if theta is None and not np.isfinite(self.density(centre[None])[0]):
+        if theta is None and self.density(centre[None])[0] == -np.inf:
             centre = self._better_centre(centre)
         steps = np.random.default_rng(0).normal(0, 0.05, (4, len(centre)))
         self.free = np.vstack([centre, centre + steps])

@@ -1,0 +1,63 @@
+"""Time and resident memory as n grows, on each route. `--full` goes on to a 32 GB matrix."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from tests.benchmarks.harness import Row, main
+from tests.models import SubsettableMean, VectorisedMean
+
+import modelcrit as mc
+
+ROUTES = {"subset": "model with subset", "whole": "model without", "mapped": "memory-mapped file"}
+
+
+def model_of(route, n):
+    kind = SubsettableMean if route == "subset" else VectorisedMean
+    return kind(np.random.default_rng(0).normal(size=n))
+
+
+def measure(route, n, path):
+    """Runs in a process of its own, so that the peak is this case's alone."""
+    small, model = model_of(route, 100), model_of(route, n)
+    assert mc.BayesianAnalysis(small, small.exact_draws()).looic.available
+    start = time.perf_counter()
+    if route == "mapped":
+        fit = mc.BayesianAnalysis.from_loglik(np.load(path, mmap_mode="r"), progress=False)
+    else:
+        fit = mc.BayesianAnalysis(model, model.exact_draws(), progress=False)
+    assert fit.looic.available
+    print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+
+
+def write_matrix(path, n):
+    model = model_of("whole", n)
+    with open(path, "wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (4, 1000, n)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for theta in model.exact_draws().reshape(-1, 1):
+            file.write(model.pointwise_data_loglik(theta))
+
+
+def rows():
+    for route, title in ROUTES.items():
+        for n in (10_000, 100_000, 1_000_000)[: 3 if "--full" in sys.argv else 2]:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "loglik.npy")
+                if route == "mapped":
+                    write_matrix(path, n)
+                command = [sys.executable, "-m", __spec__.name, "--one", route, str(n), str(path)]
+                seconds, peak = map(float, subprocess.check_output(command).split())
+            yield Row(f"LOO, {title}, 4,000 x {n:,}", seconds)
+            yield Row("... peak resident memory of the process", peak, unit="MB")
+
+
+if __name__ == "__main__":
+    if "--one" in sys.argv:
+        measure(sys.argv[2], int(sys.argv[3]), sys.argv[4])
+    else:
+        main(rows)
