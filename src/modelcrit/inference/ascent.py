@@ -22,7 +22,9 @@ def climb(
         return attrs.evolve(point, smooth=True)
     costly = k * k > 30 * surface.spare_rows or (k > 4 and surface.prefers_gradient(k))
     if costly:
-        point = _quasi_newton(surface, _scaled_twice(surface, point), most_steps=30)
+        point = _quasi_newton(surface, scaled(surface, point), most_steps=30)
+        if known is not None and _heads_for(point.free, point.value, known):
+            return known
     best, near, idle, last = point, False, 0, np.inf
     for _ in range(MOST_STEPS):
         local = measure(surface, point, width, precise=near or costly)
@@ -52,14 +54,9 @@ def climb(
         idle = idle + 1 if ahead.value - point.value < 10 * noise else 0
         best = point = ahead
         near, last = decrement < 1e-3, decrement or np.inf
-        if local.blocked or idle > MOST_IDLE_STEPS or _has_run_off(surface, point):
+        if local.blocked or idle > MOST_IDLE_STEPS or _has_run_off(point):
             break
     return best
-
-
-def _scaled_twice(surface: Surface, point: Point) -> Point:
-    width = max(NARROW, 1e-4 * abs(point.value) ** 0.5)
-    return scaled(surface, point, width)
 
 
 def _heads_for(target: Array, value: float, known: Point) -> bool:
@@ -67,9 +64,10 @@ def _heads_for(target: Array, value: float, known: Point) -> bool:
     return value < known.value + 1e-6 and float(offset @ offset) < 0.1
 
 
-def _has_run_off(surface: Surface, point: Point) -> bool:
+def _has_run_off(point: Point) -> bool:
     lengths = np.abs(point.basis[point.moving]).max(axis=1)
-    resolved = (lengths > np.spacing(np.abs(point.free[point.moving]))) & (lengths < ABSURD)
+    resolution = np.spacing(np.abs(point.free[point.moving])) + 1 / ABSURD
+    resolved = (resolution < lengths) & (lengths < ABSURD)
     return not resolved.all() or elongation(point)[0] > RIDGE
 
 

@@ -4,6 +4,7 @@ Steps are a fixed fraction of a standard error, in a basis that earlier measurem
 uncorrelated. So neither the data's units nor correlation between parameters costs any accuracy.
 """
 
+import math
 from functools import lru_cache
 
 import attrs
@@ -50,7 +51,7 @@ class Curvature:
 def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curvature:
     """The curvature at `point`, whose value is measured anew. `precise` also doubles the steps."""
     k, centre = len(point.moving), point.free
-    width = max(width, 1e-4 * abs(point.value) ** 0.5)  # stay clear of rounding in the value
+    width = _clear_of_rounding(width, point.value)
     steps = width * point.basis.T
     by_gradient = surface.prefers_gradient(k)
     first, second = _pairs(k)
@@ -66,7 +67,7 @@ def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curv
     value, rises = float(values[0]), values[1:].reshape(2, -1) - values[0]
     blocked = False
     if value > -np.inf and not _well_scaled(rises[:, :k], width).all():
-        lengths, rises, walls = rescale(surface, centre, value, steps, rises[:, :k], width)
+        lengths, rises, walls = _rescale(surface, centre, value, steps, rises[:, :k], width)
         steps, blocked, at_once = steps * lengths[:, None], bool(walls.any()), False
     if not at_once and (rest := beyond_axes(steps)):
         rises = np.hstack([rises, both_ways(surface, centre, np.concatenate(rest)) - value])
@@ -93,11 +94,12 @@ def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curv
     return Curvature(here, gradient @ axes / width, bends, axes, misfit, blocked)
 
 
-def scaled(surface: Surface, point: Point, width: float) -> Point:
+def scaled(surface: Surface, point: Point) -> Point:
     """The point with each direction of its basis made a standard error long."""
+    width = _clear_of_rounding(NARROW, point.value)
     steps = width * point.basis.T
     rises = both_ways(surface, point.free, steps) - point.value
-    lengths = rescale(surface, point.free, point.value, steps, rises, width)[0]
+    lengths = _rescale(surface, point.free, point.value, steps, rises, width)[0]
     bends = np.abs(rises.sum(axis=0)) / width**2
     lengths /= np.sqrt(np.where(_well_scaled(rises, width), bends, 1))
     return attrs.evolve(point, basis=point.basis * lengths)
@@ -110,7 +112,7 @@ def both_ways(surface: Surface, centre: Array, offsets: Array) -> Array:
     return surface(np.concatenate([centre + offsets, centre - offsets])).reshape(2, -1)
 
 
-def rescale(
+def _rescale(
     surface: Surface, centre: Array, value: float, steps: Array, rises: Array, width: float
 ) -> tuple[Array, Array, BoolArray]:
     """Lengths for `steps` that give second differences near width ** 2; their rises; any walls."""
@@ -145,6 +147,10 @@ def elongation(point: Point) -> tuple[float, Array]:
     rows = point.basis[point.moving]
     _, sizes, directions = np.linalg.svd(rows / np.abs(rows).max(axis=1, keepdims=True))
     return float(sizes[0] / sizes[-1]), point.basis @ directions[0]
+
+
+def _clear_of_rounding(width: float, value: float) -> float:
+    return max(width, 1e-4 * math.sqrt(abs(value)))
 
 
 def _well_scaled(rises: Array, width: float) -> BoolArray:

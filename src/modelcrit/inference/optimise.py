@@ -1,48 +1,121 @@
 """The best regular maximum of a log density, or the reason that there is none."""
 
-from enum import Enum
-
 import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.errors import InputError
-from modelcrit.inference.ascent import climb, crawl
+from modelcrit.inference.curvature import both_ways, scaled
 from modelcrit.inference.density import Density
+from modelcrit.inference.peaks import Peak, Status, explore, spread
+from modelcrit.inference.probes import LEVEL, Cause
+from modelcrit.inference.starts import Starts
 from modelcrit.inference.surface import Point, Surface
 
-
-class Status(Enum):
-    REGULAR = "regular"
-    ON_BOUND = "on a bound"
-    SINGULAR = "singular"
-    NO_MAXIMUM = "no maximum"
-    UNBOUNDED = "unbounded"
+__all__ = ["Maximum", "Status", "find_maximum"]
 
 
 @attrs.frozen(eq=False)
 class Maximum:
+    """The outcome of a search, in free coordinates.
+
+    Attributes:
+        free, value: The maximum and the log density there; where there is none, the start.
+        covariance: The inverse curvature, with a rough scale where that does not exist. It is
+            always positive definite.
+        peak: Where the chosen search ended, and what it found there.
+        others: The same for every other distinct ending.
+    """
+
     free: Array
     value: float
     covariance: Array
-    status: Status
+    peak: Peak
+    others: tuple[Peak, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        return self.peak.status
 
 
 def find_maximum(density: Density, start: Array | None = None, thorough: bool = True) -> Maximum:
-    surface = Surface(density)
-    free = density.start() if start is None else start
+    """Searches from `start`, in free coordinates, and if `thorough` from other points as well."""
     with np.errstate(all="ignore"):
-        value = surface.at(free)
-        if value == -np.inf:
-            rng = np.random.default_rng(0)
-            trials = free + rng.normal(size=(500, len(free))) * 10 ** rng.uniform(-1, 3, (500, 1))
-            values = surface(trials)
-            free, value = trials[values.argmax()], values.max()
-        if value == -np.inf:
-            raise InputError("The log density is not finite anywhere that was tried.")
-        point = climb(surface, Point.fresh(free, value))
-        if not point.smooth:
-            point = climb(surface, crawl(surface, Point.fresh(point.free, point.value)))
-    basis = point.basis if point.smooth else Point.fresh(point.free, 0).basis
-    status = Status.REGULAR if point.smooth else Status.SINGULAR
-    return Maximum(point.free, point.value, basis @ basis.T, status)
+        surface = Surface(density)
+        starts = Starts(surface)
+        free = surface.origin if start is None else start
+        given = start is not None or all(
+            p.initial is not None or p.fixed is not None for p in density.evaluator.layout.parameters
+        )
+        first = Point.fresh(free, surface.at(free))
+        if first.value == -np.inf or (len(free) and not given):
+            first, given = starts.hinted(free, first.value), False
+        peaks = [explore(surface, first)]
+        if thorough and len(free) and not (given and _is_alone(surface, first, peaks[0])):
+            if given and (hinted := starts.hinted(free, first.value)).value > first.value:
+                first = hinted
+                peaks.append(explore(surface, first))
+            _restart(surface, starts, first, peaks)
+        peak = _choose(peaks)
+        others = tuple(other for other in peaks if other is not peak)
+        usable = peak if peak.attained else Peak(scaled(surface, first))
+        return Maximum(usable.point.free, usable.point.value, spread(surface, usable), peak, others)
+
+
+def _is_alone(surface: Surface, start: Point, peak: Peak) -> bool:
+    """Whether the model's own start was a good one, and the density falls steadily from its peak."""
+    point, size = peak.point, len(start.free)
+    n_units = surface.density.evaluator.n_units or 1
+    if peak.findings or not point.smooth or (size > 2 and point.value - start.value > 5 + n_units / 10):
+        return False
+    distances = np.array([2.0, 4.0, 8.0, 16.0])
+    rays = (distances[:, None, None] * point.basis.T).reshape(-1, size)
+    values = both_ways(surface, point.free, rays).reshape(2, len(distances), size)
+    return bool(values.max() < point.value and (values[:, 1:] <= values[:, :-1] + LEVEL).all())
+
+
+def _restart(surface: Surface, starts: Starts, first: Point, peaks: list[Peak]) -> None:
+    """Adds the peaks that other starts lead to. The more they differ, the more are tried."""
+    size, attempt = len(first.free), 0
+    while attempt < _restarts_wanted(size, peaks):
+        best = _choose(peaks)
+        known = best.point if best.point.smooth and not best.findings else None
+        start = starts.scattered(first if known is None or attempt % 3 == 2 else known)
+        attempt += 1
+        if start is not None:
+            peak = explore(surface, start, known)
+            if not any(_same(peak, other) for other in peaks):
+                peaks.append(peak)
+
+
+def _restarts_wanted(size: int, peaks: list[Peak]) -> int:
+    if size > 30:
+        return 1 if len(peaks) == 1 else 4
+    regular = sum(not peak.findings for peak in peaks)
+    if len(peaks) > 1 and regular:
+        return min(4 + 2 * size + 2 * regular, 40)
+    return 2 if peaks[0].attained else 5
+
+
+def _same(peak: Peak, other: Peak) -> bool:
+    if peak.status is not other.status:
+        return False
+    if peak.status is Status.UNBOUNDED:
+        return True
+    level = abs(peak.point.value - other.point.value) < LEVEL / 100
+    if peak.findings or not level:
+        return level
+    offset = np.linalg.solve(other.point.basis, peak.point.free - other.point.free)
+    return bool(offset @ offset < 1)
+
+
+def _choose(peaks: list[Peak]) -> Peak:
+    """The highest regular maximum, unless a higher one is attained on a bound or a ridge."""
+    if any(not peak.findings for peak in peaks):
+        peaks = [peak for peak in peaks if peak.attained and not peak.found(Cause.EDGE)]
+    return max(
+        peaks,
+        key=lambda peak: (
+            peak.status is Status.UNBOUNDED,
+            peak.point.value - (LEVEL / 100 if peak.findings else 0),
+        ),
+    )

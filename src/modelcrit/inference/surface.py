@@ -1,34 +1,28 @@
 """A log density as the optimiser sees it, and a place on it."""
 
+from functools import cached_property
+
 import attrs
 import numpy as np
 
-from modelcrit.arrays import Array, IntArray
+from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.inference.density import Density
 
 TERMS_PER_CALL = 4000  # a vectorised model scores about this many terms in a call's overhead
 
 
 class Surface:
-    """Values that are finite or -inf, and what they cost.
-
-    Attributes:
-        met_infinity: Whether some point has scored +inf since this was last cleared.
-    """
+    """Values that are finite or -inf, and what they cost."""
 
     def __init__(self, density: Density) -> None:
-        self.density, self.met_infinity = density, False
+        self.density, self.origin = density, density.start()
         self.has_gradient = density.has_gradient
         evaluator = density.evaluator
         self._batch_size = evaluator.ability("batch_size") if evaluator.vectorized else 1
 
     def __call__(self, points: Array) -> Array:
         values = self.density(points)
-        finite = np.isfinite(values)
-        if finite.all():
-            return values
-        self.met_infinity |= bool((values == np.inf).any())
-        return np.where(finite, values, -np.inf)
+        return np.where(values < np.inf, values, -np.inf)
 
     def at(self, point: Array) -> float:
         return float(self(point[None])[0])
@@ -45,6 +39,14 @@ class Surface:
 
     def natural(self, points: Array) -> Array:
         return self.density.transform.to_natural(points)
+
+    @cached_property
+    def logarithmic(self) -> BoolArray:
+        """The coordinates that are logs, logits or the like, where a step of 1 is a large one."""
+        axes = np.eye(len(self.origin))
+        at = self.natural(np.concatenate([0 * axes[:1], axes, 2 * axes]))
+        one, two = at[1:].reshape(2, len(axes), -1) - at[0]
+        return (np.abs(two - 2 * one) > 1e-3 * np.abs(one)).any(axis=1)  # type: ignore[no-any-return]
 
 
 @attrs.frozen(eq=False)

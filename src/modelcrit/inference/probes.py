@@ -1,0 +1,249 @@
+"""Looks round a point that is not a smooth maximum, for the reason."""
+
+from enum import Enum
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.inference.ascent import ABSURD, RIDGE
+from modelcrit.inference.curvature import both_ways, elongation
+from modelcrit.inference.surface import Point, Surface
+
+LEVEL = 1e-3  # a change in log density that no test could tell from none
+GAIN = 1e-7  # one that is worth having all the same
+FALL = 0.5  # the change over one standard error
+SIGNS = np.array([1.0, -1.0])
+
+
+class Cause(Enum):
+    BOUND = "the density rises all the way to a declared bound"
+    EDGE = "it rises until the data become impossible"
+    FLAT = "it does not change"
+    RUNAWAY = "it rises towards a limit at infinity"
+    SPIKE = "it rises without limit"
+
+
+@attrs.frozen(eq=False)
+class Finding:
+    """What the density does in one direction, and the coordinate that best stands for it."""
+
+    cause: Cause
+    coordinate: int
+    direction: Array
+
+
+Outcome = tuple[Point, list[Finding]]
+"""The same point or a higher one, and what was found there."""
+
+
+@attrs.frozen(eq=False)
+class Reach:
+    """How far each direction can be followed, forwards and backwards, until the density falls.
+
+    All fields are (2, m): the last multiple before the fall, the first after it, and their values.
+    """
+
+    inside: Array
+    outside: Array
+    inside_value: Array
+    outside_value: Array
+
+    @property
+    def scale(self) -> Array:
+        """About one standard error, from the side with more room."""
+        return self.inside.max(axis=0)  # type: ignore[no-any-return]
+
+
+def reach(surface: Surface, point: Point, directions: Array) -> Reach:
+    """Found by bisecting the exponent, over eighty orders of magnitude."""
+    both = np.concatenate([directions, -directions])
+    low, high = np.full(len(both), -40.0), np.full(len(both), 40.0)
+    low_value, high_value = np.full(len(both), point.value), np.full(len(both), np.nan)
+    for _ in range(11):
+        # Outwards in short hops at first: a model may return nonsense at absurd values.
+        middle = np.minimum((low + high) / 2, 1 + 2 * np.maximum(low, -0.5))
+        values = surface(point.free + 10 ** middle[:, None] * both)
+        above = values > point.value - FALL
+        low, low_value = np.where(above, middle, low), np.where(above, values, low_value)
+        high, high_value = np.where(above, high, middle), np.where(above, high_value, values)
+    return Reach(*(field.reshape(2, -1) for field in (10**low, 10**high, low_value, high_value)))
+
+
+def axis(point: Point, coordinate: int, length: float = 1.0) -> Array:
+    direction = np.zeros(len(point.free))
+    direction[coordinate] = length
+    return direction
+
+
+def along_logarithms(surface: Surface, point: Point) -> Outcome:
+    """Follows each logarithmic coordinate that does not fall, towards its bound or infinity."""
+    findings = []
+    for j in point.moving[surface.logarithmic[point.moving]]:
+        rungs = np.outer([1, 2, 4, 8], axis(point, j))
+        rises = both_ways(surface, point.free, rungs) - point.value
+        # Far out, rounding makes the values jump about: one level rung is evidence enough.
+        level = (rises[:, 0] > -10 * LEVEL) & (rises[:, 1:].max(axis=1) > -LEVEL)
+        side = int(rises[:, 0].argmax()) if level.all() else int(level.argmax())
+        if level.all() and np.abs(rises[:, 0]).max() < GAIN:
+            line = _scan(point, j)
+            falls = line[np.abs(surface(line) - point.value) > LEVEL, j] - point.free[j]
+            if not len(falls):
+                findings.append(Finding(Cause.FLAT, j, axis(point, j)))
+                continue
+            side = int(falls[np.abs(falls).argmin()] > 0)
+        if level.any():
+            point, finding = _follow(surface, point, j, axis(point, j, SIGNS[side]))
+            findings += finding
+        elif (spike := _rises_to_the_last_digit(surface, point, j, rises)) is not None:
+            findings.append(spike)
+    return point, findings
+
+
+def _follow(surface: Surface, point: Point, j: int, direction: Array) -> Outcome:
+    while abs(point.free[j]) < np.log(ABSURD):
+        trials = point.free + np.outer([1, 2, 3, 4], direction)
+        values = surface(trials)
+        gains = np.diff(values, prepend=point.value)
+        rising = int(np.cumprod(gains > GAIN).sum())
+        if rising:
+            point = point.moved(trials[rising - 1], values[rising - 1])
+        if rising < len(trials):
+            break
+    rises = both_ways(surface, point.free, np.outer([1, 2, 4, 8], axis(point, j))) - point.value
+    if (spike := _rises_to_the_last_digit(surface, point, j, rises)) is not None:
+        return point, [spike]
+    if surface.at(point.free + direction) < point.value - 10 * LEVEL:
+        return point, []
+    return point, [Finding(limit_cause(surface, point, direction), j, direction)]
+
+
+def _rises_to_the_last_digit(
+    surface: Surface, point: Point, j: int, rises: Array
+) -> Finding | None:
+    """A steady rise in a logarithm, which ends only where floating point does."""
+    for sign, behind in zip(SIGNS, -rises[::-1], strict=True):
+        if 10 * LEVEL < behind[2] < behind[3] < 10 * behind[2]:
+            direction = axis(point, j, sign)
+            near, far = surface.natural(point.free + np.outer([5, 10], direction))
+            if sign * point.free[j] >= np.log(ABSURD) or (near == far).all():
+                return Finding(Cause.SPIKE, j, direction)
+    return None
+
+
+def limit(surface: Surface, free: Array, direction: Array) -> Array:
+    """The natural values that a direction tends to: a bound, or an infinity."""
+    step = 400 * direction / np.abs(direction).max()
+    near, far = surface.natural(free + np.outer([1, 2], step))
+    settled = np.abs(far - near) < 1e-12 * np.abs(near) + 1 / ABSURD
+    return np.where(settled | np.isnan(far), np.where(np.isnan(far), near, far), np.sign(far - near) * np.inf)
+
+
+def limit_cause(surface: Surface, point: Point, direction: Array) -> Cause:
+    return Cause.RUNAWAY if np.isinf(limit(surface, point.free, direction)).any() else Cause.BOUND
+
+
+def _scan(point: Point, j: int) -> Array:
+    """Points along a logarithmic coordinate, both near this one and across all usual sizes."""
+    places = np.concatenate([point.free[j] + np.arange(-12, 13), np.arange(-30, 31, 2)])
+    line = np.tile(point.free, (len(places), 1))
+    line[:, j] = places
+    return line
+
+
+def way_back(surface: Surface, point: Point, finding: Finding) -> Point:
+    """A higher point that a held coordinate can reach now that the others have moved, if any."""
+    j, direction = finding.coordinate, finding.direction
+    if finding.cause is Cause.EDGE:
+        line = point.free - np.outer(4.0 ** np.arange(-10, 2), direction)
+    elif surface.logarithmic[j]:
+        line = _scan(point, j)
+        if finding.cause is not Cause.FLAT:
+            line = line[(line[:, j] - point.free[j]) * direction[j] < 0]
+    else:
+        line = point.free + np.outer(np.arange(1, 13) / 10, axis(point, j)) * (
+            surface.origin[j] - point.free[j]
+        )
+    if not len(line):
+        return point
+    values = surface(line)
+    better = values.max() > point.value + LEVEL / 10
+    return point.moved(line[values.argmax()], values.max()) if better else point
+
+
+def at_spike(surface: Surface, point: Point) -> Outcome:
+    """A peak as narrow as the spacing of floating-point numbers."""
+    axes = np.diag(8 * np.spacing(np.abs(point.free)) + 1e10 / ABSURD)[point.moving]
+    values = both_ways(surface, point.free, np.concatenate([axes, 1000 * axes]))
+    near, far = (point.value - values.max(axis=0)).reshape(2, -1)
+    # Between two edges both sides are impossible, and nothing is learnt.
+    spikes = ((near > FALL) | ((near > LEVEL) & (far < 20 * near))) & (near < np.inf)
+    return point, [Finding(Cause.SPIKE, j, axis(point, j)) for j in point.moving[spikes]]
+
+
+def at_edge(surface: Surface, point: Point, axes: Reach) -> Outcome:
+    """Moves one coordinate up to an edge of the support, if the density rises all the way."""
+    walls = (axes.outside_value == -np.inf) & (axes.inside_value >= point.value - GAIN)
+    found = np.argwhere(walls)[np.argsort(axes.outside[walls])]
+    for side, i in found:
+        j, sign = point.moving[i], SIGNS[side]
+        inside, outside = (point.free + axis(point, j, sign * t) for t in (0, axes.outside[side, i]))
+        value = point.value
+        for _ in range(60):
+            middle = (inside + outside) / 2
+            if middle[j] in (inside[j], outside[j]):
+                break
+            if (here := surface.at(middle)) > -np.inf:
+                inside, value = middle, here
+            else:
+                outside = middle
+        direction = axis(point, j, sign * max(axes.inside[:, i].sum(), axes.outside[side, i]))
+        gap = max(outside[j] - inside[j], 1e-15 * direction[j], key=abs)
+        back = np.array([gap, 1e3 * gap, 1e6 * gap, 1e-3 * direction[j], direction[j] / 2])
+        falls = value - surface(inside - np.outer(back, axis(point, j)))
+        if value < point.value - GAIN or min(falls[2:4]) < -GAIN:
+            continue
+        steady = LEVEL < falls[1] - falls[0] and falls[2] - falls[1] < 3 * (falls[1] - falls[0])
+        cause = Cause.SPIKE if steady else Cause.EDGE if falls[4] > GAIN else Cause.FLAT
+        if cause is not Cause.FLAT:
+            return point.moved(inside, value), [Finding(cause, j, direction)]
+        if walls[:, i].all():
+            return point, [Finding(cause, j, direction)]
+    return point, []
+
+
+def on_plateau(surface: Surface, point: Point, axes: Reach) -> Outcome:
+    """A straight line along which the density stays level, one way or both."""
+    lengths = np.zeros(len(point.free))
+    lengths[point.moving] = axes.inside.min(axis=0)
+    unused = np.isnan(axes.outside_value).all(axis=0)
+    if unused.any():
+        return point, [Finding(Cause.FLAT, j, axis(point, j)) for j in point.moving[unused]]
+    ratio, longest = elongation(point)
+    travel = np.where(lengths > 0, point.free - surface.origin, 0)
+    weights = np.divide(travel, lengths**2, out=np.zeros_like(travel), where=lengths > 0)
+    drift = point.basis @ (weights @ point.basis)
+    drift *= np.abs(travel).max() / (np.abs(drift).max() or 1)
+    lines = np.vstack([np.diag(lengths)[point.moving], travel, drift, longest, point.basis.T])
+    lines = lines[np.isfinite(lines).all(axis=1) & lines.any(axis=1)]
+    room = reach(surface, point, lines)
+    side, each = room.inside.argmax(axis=0), np.arange(len(lines))
+    ahead, behind = room.inside[side, each], room.outside[1 - side, each]
+    lines = lines * (SIGNS[side] * behind)[:, None]
+    values = surface(point.free + lines)
+    endless = (ahead > 12 * behind) | (room.outside_value[side, each] == -np.inf)
+    level = endless & (values > point.value - LEVEL) & (room.outside_value[1 - side, each] > -np.inf)
+    if level.any():
+        first = int(level.argmax())
+        if values[first] > point.value + 10 * LEVEL:
+            return point.moved(point.free + lines[first], values[first]), []
+        found = along(Cause.RUNAWAY, lines[first], lengths)
+        return point, [attrs.evolve(found, cause=limit_cause(surface, point, found.direction))]
+    return point, [along(Cause.FLAT, longest, lengths)] if ratio > RIDGE / 100 else []
+
+
+def along(cause: Cause, direction: Array, lengths: Array) -> Finding:
+    """A finding that names only the coordinates that move much, for their `lengths`."""
+    shares = np.divide(np.abs(direction), lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    main = np.where(shares > 0.02 * shares.max(), direction, 0)
+    return Finding(cause, int(shares.argmax()), main)

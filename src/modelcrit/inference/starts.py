@@ -1,0 +1,151 @@
+"""Where to start a search when the model does not say: the data's own sizes, and all magnitudes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.errors import InputError
+from modelcrit.inference.curvature import scaled
+from modelcrit.inference.surface import Point, Surface
+from modelcrit.model.bounds_transform import BoundsTransform
+
+MOST_HINTED = 8  # with more coordinates than this, only the logarithmic ones get hints
+MAGNITUDES = np.concatenate([[0, 0.1, 0.3, 0.5, 2, 5], 10.0 ** np.arange(-12, 16)])
+
+
+class Starts:
+    """Start points. They are the same on every run."""
+
+    def __init__(self, surface: Surface) -> None:
+        self.surface, self.size = surface, len(surface.origin)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    @cached_property
+    def _data(self) -> Array:
+        """The observed values in order, thinned if there are many but with both extremes."""
+        observations = self.surface.density.evaluator.observations
+        values = np.empty(0) if observations is None else observations.values.ravel()
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return values
+        return np.sort(np.append(values[:: 1 + len(values) // 2000], [values.min(), values.max()]))
+
+    def _in_free(self, values: Array) -> Array:
+        """(m, d): each coordinate's value when its parameter takes each value, or NaN."""
+        density = self.surface.density
+        if isinstance(density.transform, BoundsTransform):
+            free = density.transform.to_free(np.outer(values, np.ones(density.evaluator.layout.size)))
+        else:
+            free = np.where(self.surface.logarithmic, np.log(values[:, None]), values[:, None])
+        return np.where(np.isfinite(free), free, np.nan)
+
+    @cached_property
+    def _hints(self) -> Array:
+        """What a location, scale, variance, rate or log-location would be for these data."""
+        data = self._data
+        if not len(data):
+            return self._in_free(np.array([1e-6, 1e-3, 1e3, 1e6, 1e9]))
+        centre, deviation = data[len(data) // 2], data.std() or 1.0
+        places = self._in_free(np.array([centre, np.log(abs(centre)), np.log(deviation)]))
+        sizes = self._in_free(np.array([centre, deviation, deviation**2, 1 / abs(centre)]))
+        places = np.vstack([places, self._in_free(np.array([deviation]))])
+        return np.where(self.surface.logarithmic, sizes, places)
+
+    def _one_at_a_time(self, free: Array, table: Array) -> tuple[Array, Array]:
+        """The points that take one coordinate from the table, and which coordinate that is."""
+        rows, columns = np.nonzero(~np.isnan(table) & (table != free))
+        points = np.tile(free, (len(rows), 1))
+        points[np.arange(len(rows)), columns] = table[rows, columns]
+        return points, columns
+
+    def hinted(self, free: Array, value: float) -> Point:
+        """A finite point, improved by the hints that help most."""
+        table = self._hints.copy()
+        if self.size > MOST_HINTED:
+            table[:, ~self.surface.logarithmic | (self.surface.logarithmic.cumsum() > 20)] = np.nan
+        for _ in range(3):
+            points, columns = self._one_at_a_time(free, table)
+            values = self.surface(points) if len(points) else np.array([-np.inf])
+            best = int(values.argmax())
+            if values[best] > value + 10:
+                free, value = points[best], float(values[best])
+                table[:, columns[best]] = np.nan
+            elif value == -np.inf:
+                free, value = self._possible(free)
+            else:
+                break
+        return Point.fresh(free, value)
+
+    def _possible(self, free: Array) -> tuple[Array, float]:
+        """The best of the first batch of trials to hold a finite point."""
+        data, values = self._data, np.concatenate([MAGNITUDES, -MAGNITUDES])
+        beyond = np.empty(0)
+        if len(data):
+            width = (data[-1] - data[0]) or abs(data[0]) or 1.0
+            margins = width * np.array([0.01, 0.3, 3])
+            beyond = np.concatenate([data[0] - margins, data[-1] + margins, width + margins])
+            beyond = np.append(beyond, [data[0] / 2, 2 * data[-1], 0.5 / data[-1]])
+        near = np.vstack([self._hints, self._in_free(beyond)])
+        wide = np.vstack([near, self._in_free(values), np.outer([-8, -3, 3, 8], np.ones(self.size))])
+        for points in self._trials(free, near, wide):
+            if len(points) and (scores := self.surface(points)).max() > -np.inf:
+                return points[scores.argmax()], float(scores.max())
+        raise InputError(_nowhere_finite(self.surface, free))
+
+    def _trials(self, free: Array, near: Array, wide: Array) -> Iterator[Array]:
+        for table, rounds in ((near, 1), (wide, 6)):
+            if self.size <= 5 * MOST_HINTED:
+                yield self._one_at_a_time(free, table)[0]
+            yield np.where(np.isnan(table), free, table)
+            for _ in range(rounds):
+                rows = self._random.integers(len(table), size=(500, self.size))
+                points = np.take_along_axis(table, rows, axis=0)
+                kept = self._random.random(points.shape) < self._random.random((500, 1)) / 2
+                yield np.where(np.isnan(points) | kept, free, points)
+
+    def scattered(self, centre: Point) -> Point | None:
+        """The best of a few points about as far from `centre` as one observation could tell."""
+        surface, random, data = self.surface, self._random, self._data
+        if not centre.smooth:
+            centre = scaled(surface, Point.fresh(centre.free, centre.value))
+        distance = np.sqrt((surface.density.evaluator.n_units or 1) / self.size)
+        sizes = distance * np.array([[2], [1], [1], [0.5]])
+        offsets = sizes * random.normal(size=(len(sizes), self.size)) @ centre.basis.T
+        points = centre.free + np.where(surface.logarithmic, offsets.clip(-1.5, 1.5), offsets)
+        if len(data) and self.size <= 3 * MOST_HINTED:
+            # A coordinate that lies among the data may be a location, with a mode at any cluster.
+            places = self._in_free(data[np.linspace(0, len(data) - 1, 41).astype(int)])
+            among = (np.fmin.reduce(places) < centre.free) & (centre.free < np.fmax.reduce(places))
+            picks = np.take_along_axis(places, random.integers(41, size=points.shape), axis=0)
+            swap = among & ~surface.logarithmic & (random.random((len(points), 1)) < 0.7)
+            points = np.where(swap, picks, points)
+        for _ in range(4):
+            values = surface(points)
+            possible = np.flatnonzero(values > -np.inf)
+            if len(possible):
+                return centre.moved(points[possible[0]], values[possible[0]])
+            points = centre.free + (points - centre.free) / 4
+        return None
+
+
+def _nowhere_finite(surface: Surface, free: Array) -> str:
+    density = surface.density
+    evaluator, thetas = density.evaluator, surface.natural(free[None])
+    message = f"The log density of {evaluator.name} is not finite at any value that was tried."
+    remedy = "Check that the model can produce these data, or give a parameter an initial= value."
+    try:
+        terms = evaluator.pointwise(thetas)[0]
+    except (ArithmeticError, ValueError) as error:
+        return f"{message} At theta = {thetas[0]} it raised {error!r}. {remedy}"
+    bad = np.flatnonzero(~np.isfinite(terms))
+    if not len(bad):
+        return f"{message} At theta = {thetas[0]} the prior is not finite. {remedy}"
+    return (
+        f"{message} At theta = {thetas[0]}, unit {bad[0]} has the term {terms[bad[0]]} "
+        f"({len(bad):,} of {len(terms):,} are not finite), so it may lie outside the support. {remedy}"
+    )
