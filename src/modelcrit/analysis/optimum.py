@@ -1,108 +1,295 @@
 """The maximum-likelihood estimate and the posterior mode, with AIC, AICc and BIC."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from statistics import NormalDist
+from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from modelcrit.analysis.base import Analysis, lazy
+from modelcrit.analysis.estimate import Estimate, describe, named
 from modelcrit.arrays import Array, frozen
 from modelcrit.criteria.penalised import penalised
 from modelcrit.criteria.results import Criterion
 from modelcrit.display.table import Table
+from modelcrit.errors import InputError, listing
 from modelcrit.inference.density import Density
-from modelcrit.inference.optimise import Maximum, Status, find_maximum
+from modelcrit.inference.optimise import Status, find_maximum
+from modelcrit.inference.profile import profile_limits
 from modelcrit.model.evaluator import Evaluator
 from modelcrit.model.interface import IModel
 from modelcrit.model.observations import Observations
+from modelcrit.model.parameter import Layout
+from modelcrit.model.watch import ModelWatch
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Optimum(Analysis):
+    """What `MaximumLikelihood` and `MaximumAPosteriori` share."""
+
     CRITERIA: ClassVar[tuple[str, ...]] = ("aic", "aicc", "bic")
     DEFAULT_CRITERIA: ClassVar[tuple[str, ...]] = CRITERIA
     WITH_PRIOR: ClassVar[bool]
+    TITLE: ClassVar[str]
 
     model: IModel
     sample_size: int | None = attrs.field(default=None, kw_only=True)
     observations: Observations | None = attrs.field(default=None, kw_only=True)
-    name: str = attrs.field(default=None, kw_only=True)
-    start: Any = attrs.field(default=None, kw_only=True)
+    name: str = attrs.field(default="", kw_only=True)
+    start: ArrayLike | Mapping[str, ArrayLike] | None = attrs.field(default=None, kw_only=True)
     evaluator: Evaluator = attrs.field(init=False)
+    _watch: ModelWatch = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         evaluator = Evaluator(self.model, self.observations)
-        name = self.name or evaluator.name
-        vars(self).update(evaluator=evaluator, observations=evaluator.observations, name=name)
+        vars(self).update(
+            evaluator=evaluator,
+            observations=evaluator.observations,
+            name=str(self.name or evaluator.name),
+            sample_size=_checked_size(self.sample_size),
+            start=None if self.start is None else _checked_start(evaluator.layout, self.start),
+            _watch=ModelWatch(evaluator),
+        )
 
-    @lazy
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            {k: frozen(v) if isinstance(v, np.ndarray) else v for k, v in state.items()}
+        )
+
+    @property
     def _density(self) -> Density:
         return Density(self.evaluator, prior=self.WITH_PRIOR, jacobian=False)
 
     @lazy
-    def _maximum(self) -> Maximum:
-        to_free = self._density.transform.to_free
-        start = None if self.start is None else to_free(np.array([self.start], float))[0]
-        return find_maximum(self._density, start)
+    def _outcome(self) -> Estimate:
+        if reason := why_no_optimum(self.evaluator):
+            raise InputError(reason)
+        with self._watch.unchanged():
+            density = self._density
+            start = None if self.start is None else _in_free(density, np.asarray(self.start))
+            return describe(density, find_maximum(density, start))
+
+    @property
+    def _estimate(self) -> Estimate:
+        estimate = self._outcome
+        if not estimate.exists:
+            raise InputError(f"{self.name} has no estimate. {' '.join(estimate.doubts)}")
+        return estimate
 
     @property
     def status(self) -> Status:
-        return self._maximum.status
+        """Whether the optimum is regular, on a bound or singular, or why there is none."""
+        return self._outcome.status
 
-    @property
+    @lazy
     def n_free(self) -> int:
+        """The number of free dimensions, which the criteria count."""
         return self._density.n_free
 
     @lazy
     def theta(self) -> Array:
-        return frozen(self._density.transform.to_natural(self._maximum.free[None])[0])
+        """The estimate, in natural units, fixed values included. It raises if there is none."""
+        return frozen(self._estimate.theta)
 
     @lazy
     def loglik(self) -> float:
-        return float(self.evaluator.data_loglik(self.theta[None])[0])
+        """The data log-likelihood at `theta`, with no prior."""
+        return self._estimate.loglik
 
     @lazy
     def covariance(self) -> Array:
-        free, steps = self._maximum.free, 1e-5 * np.eye(self.n_free)
-        natural = self._density.transform.to_natural
-        jacobian = (natural(free + steps) - natural(free - steps)) / 2e-5
-        return frozen(jacobian.T @ self._maximum.covariance @ jacobian)
+        """The inverse observed information: 0 if fixed, NaN if on a bound or not identified."""
+        return frozen(self._estimate.covariance)
 
     @lazy
     def standard_errors(self) -> Array:
+        """The square roots of the diagonal of `covariance`."""
         return frozen(np.sqrt(self.covariance.diagonal()))
 
     @lazy
     def summary(self) -> Table:
-        columns = {"estimate": self.theta, "se": self.standard_errors}
-        return Table(self.name, self.evaluator.layout.names, columns)
+        """Each parameter's estimate, standard error and 95% Wald interval, with any warnings."""
+        columns = {"estimate": self.theta, "se": self.standard_errors, **self.intervals().columns}
+        return Table(
+            f"{self.TITLE} of {self.name}", self.evaluator.layout.names, columns, self._remarks
+        )
+
+    @property
+    def _remarks(self) -> tuple[str, ...]:
+        return (*self._estimate.doubts, *self._estimate.notes, *self.evaluator.notes)
+
+    def intervals(
+        self,
+        level: float = 0.95,
+        method: Literal["wald", "profile"] = "wald",
+        parameters: Sequence[str] | None = None,
+    ) -> Table:
+        """Intervals for all the parameters, or for those named.
+
+        "wald" is the estimate plus and minus z standard errors, cut at the bounds. "profile" holds
+        the values whose best fit is within z ** 2 / 2 of the maximum; it suits small samples,
+        skewed likelihoods and estimates on a bound, and costs a few fits per limit.
+        """
+        layout, kind = self.evaluator.layout, str(method).lower()
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise InputError(f"level is {level!r}. Give a probability, such as 0.95.")
+        if kind not in ("wald", "profile"):
+            raise InputError(f"There is no method {method!r}. Choose 'wald' or 'profile'.")
+        _check_names(layout, [parameters] if isinstance(parameters, str) else parameters or ())
+        rows = np.flatnonzero(named(layout, layout.names if parameters is None else parameters))
+        z = NormalDist().inv_cdf((1 + float(level)) / 2)
+        if kind == "wald":
+            ends = self.theta + np.outer([-z, z], self.standard_errors)
+            ends = ends.clip(*layout.bounds(self.WITH_PRIOR))[:, rows]
+        else:
+            ends = np.reshape([self._profile_limits(int(row), z) for row in rows], (-1, 2)).T
+        columns = {"estimate": self.theta[rows], "lower": ends[0], "upper": ends[1]}
+        return Table(
+            f"{100 * level:g}% {kind.replace('wald', 'Wald')} intervals of {self.name}",
+            [layout.names[row] for row in rows],
+            {name: frozen(column) for name, column in columns.items()},
+            self._remarks,
+        )
+
+    @lazy
+    def _profiles(self) -> dict[tuple[int, float], Array]:
+        return {}
+
+    def _profile_limits(self, row: int, z: float) -> Array:
+        estimate = self._estimate
+        if not estimate.jacobian[row].any():
+            return self.theta[[row, row]]
+        if (row, z) not in self._profiles:
+            with self._watch.unchanged():
+                self._profiles[row, z] = profile_limits(
+                    self._density, estimate.maximum, row, estimate.jacobian[row], z
+                )
+        return self._profiles[row, z]
 
     def _criterion(self, name: str) -> Criterion:
-        loglik, size = self.loglik, self.sample_size or self.evaluator.sample_size or 0
-        n_obs = self.evaluator.n_units
-        fields = {"model": self.name, "n_obs": n_obs, "observations": self.observations}
-        return penalised(name, loglik, self.n_free, size, **fields).announced()
+        evaluator, guarantees = self.evaluator, self.evaluator.guarantees
+        reason = guarantees.withheld.get(name)
+        if not reason and not self._outcome.exists:
+            reason = " ".join(self._outcome.doubts)
+        fields: dict[str, Any] = {
+            "model": self.name,
+            "prior": evaluator.prior_name if self.WITH_PRIOR else "",
+            "n_obs": evaluator.n_units or 0,
+            "observations": self.observations,
+        }
+        if reason:
+            return Criterion(name=name, **fields).withheld(reason)
+        estimate = self._estimate
+        notes = [*estimate.notes, *evaluator.notes]
+        if self.WITH_PRIOR and not guarantees.flat_prior:
+            notes.append(
+                "This is at the posterior mode under a prior that is not known to be flat, so it is "
+                "not the classical criterion; MaximumLikelihood gives that."
+            )
+        size = self.sample_size or evaluator.sample_size or 0
+        fields |= {"doubts": estimate.doubts, "notes": tuple(notes)}
+        return penalised(name, self.loglik, self.n_free, size, **fields).announced()
 
     @lazy
     def aic(self) -> Criterion:
+        """Akaike's criterion, -2 loglik + 2 n_free; lower is better."""
         return self._criterion("aic")
 
     @lazy
     def aicc(self) -> Criterion:
+        """AIC corrected for a small sample; lower is better."""
         return self._criterion("aicc")
 
     @lazy
     def bic(self) -> Criterion:
+        """Schwarz's criterion, -2 loglik + n_free log(sample size); lower is better."""
         return self._criterion("bic")
 
 
 class MaximumLikelihood(Optimum):
-    """The maximum of the data term."""
+    """The best regular maximum of the data log-likelihood. Priors play no part.
 
-    WITH_PRIOR = False
+    Args:
+        model: Any `IModel` whose free parameters are continuous.
+        sample_size: The n of BIC and AICc, if it is not the number of observations.
+        observations: The data, for a model that does not declare them.
+        name: For reports. The default is the model's.
+        start: A first guess in natural units: all of `theta`, or some parameters by name.
+    """
+
+    WITH_PRIOR, TITLE = False, "Maximum likelihood estimate"
 
 
 class MaximumAPosteriori(Optimum):
-    """The posterior mode in natural units."""
+    """The posterior mode in natural units, with the arguments and results of `MaximumLikelihood`.
 
-    WITH_PRIOR = True
+    The covariance and intervals are those of prior times likelihood. The criteria use the data
+    term alone.
+    """
+
+    WITH_PRIOR, TITLE = True, "Posterior mode"
+
+
+def why_no_optimum(evaluator: Evaluator) -> str | None:
+    """Why a model cannot be optimised at all, if it cannot."""
+    layout = evaluator.layout
+    discrete = [layout.names[i] for i in np.flatnonzero(layout.discrete & layout.free)]
+    refusal = (
+        f"{evaluator.name} has discrete parameters ({listing(discrete)}), so it has no optimum that "
+        "AIC or BIC could use. Sum them out or fix them, or use WAIC or LOOIC."
+    )
+    return evaluator.guarantees.withheld.get("optimum") or (refusal if discrete else None)
+
+
+def _checked_size(size: Any) -> int | None:
+    if size is None:
+        return None
+    if isinstance(size, bool) or not isinstance(size, Real) or not float(size) >= 1 or size % 1:
+        raise InputError(f"sample_size is {size!r}. Give a whole number, at least 1.")
+    return int(float(size))
+
+
+def _check_names(layout: Layout, names: Any) -> None:
+    if unknown := [
+        name for name in names if name not in layout.slices and name not in layout.names
+    ]:
+        raise InputError(
+            f"There is no parameter {unknown[0]!r}; there are {listing(list(layout.slices))}."
+        )
+
+
+def _checked_start(layout: Layout, start: Any) -> Array:
+    """All of theta, with NaN where there is no guess."""
+    theta, by_name = np.full(layout.size, np.nan), hasattr(start, "items")
+    if by_name:
+        _check_names(layout, start.keys())
+    parts = [(named(layout, k), v) for k, v in start.items()] if by_name else [(theta != 0, start)]
+    for where, given in parts:
+        try:
+            values = np.ravel(np.asarray(given, dtype=float))
+            theta[where] = values if by_name else values.reshape(layout.size)
+        except (TypeError, ValueError):
+            values = np.array([np.nan])
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"start has {given!r}, where {where.sum()} finite numbers are needed. Give all of "
+                "theta, fixed values included, or a mapping from names to values."
+            )
+    outside = np.flatnonzero((theta < layout.lower) | (theta > layout.upper))
+    if len(outside):
+        raise InputError(
+            f"start has {layout.names[outside[0]]} = {theta[outside[0]]:g}. Give a value within its bounds."
+        )
+    return frozen(theta)
+
+
+def _in_free(density: Density, theta: Array) -> Array:
+    """The usual start, with the coordinates that `theta` gives instead."""
+    usual, transform = density.start(), density.transform
+    with np.errstate(all="ignore"):
+        filled = np.where(np.isnan(theta), transform.to_natural(usual[None]), theta)
+        free = transform.to_free(filled)[0]
+    return np.where(np.isfinite(free), free, usual)

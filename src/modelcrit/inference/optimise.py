@@ -44,7 +44,8 @@ def find_maximum(density: Density, start: Array | None = None, thorough: bool = 
         starts = Starts(surface)
         free = surface.origin if start is None else start
         given = start is not None or all(
-            p.initial is not None or p.fixed is not None for p in density.evaluator.layout.parameters
+            p.initial is not None or p.fixed is not None
+            for p in density.evaluator.layout.parameters
         )
         first = Point.fresh(free, surface.at(free))
         if first.value == -np.inf or (len(free) and not given):
@@ -65,7 +66,11 @@ def _is_alone(surface: Surface, start: Point, peak: Peak) -> bool:
     """Whether the model's own start was a good one, and the density falls steadily from its peak."""
     point, size = peak.point, len(start.free)
     n_units = surface.density.evaluator.n_units or 1
-    if peak.findings or not point.smooth or (size > 2 and point.value - start.value > 5 + n_units / 10):
+    if (
+        peak.findings
+        or not point.smooth
+        or (size > 2 and point.value - start.value > 5 + n_units / 10)
+    ):
         return False
     distances = np.array([2.0, 4.0, 8.0, 16.0])
     rays = (distances[:, None, None] * point.basis.T).reshape(-1, size)

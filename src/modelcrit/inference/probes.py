@@ -136,7 +136,9 @@ def limit(surface: Surface, free: Array, direction: Array) -> Array:
     step = 400 * direction / np.abs(direction).max()
     near, far = surface.natural(free + np.outer([1, 2], step))
     settled = np.abs(far - near) < 1e-12 * np.abs(near) + 1 / ABSURD
-    return np.where(settled | np.isnan(far), np.where(np.isnan(far), near, far), np.sign(far - near) * np.inf)
+    return np.where(
+        settled | np.isnan(far), np.where(np.isnan(far), near, far), np.sign(far - near) * np.inf
+    )
 
 
 def limit_cause(surface: Surface, point: Point, direction: Array) -> Cause:
@@ -187,7 +189,9 @@ def at_edge(surface: Surface, point: Point, axes: Reach) -> Outcome:
     found = np.argwhere(walls)[np.argsort(axes.outside[walls])]
     for side, i in found:
         j, sign = point.moving[i], SIGNS[side]
-        inside, outside = (point.free + axis(point, j, sign * t) for t in (0, axes.outside[side, i]))
+        inside, outside = (
+            point.free + axis(point, j, sign * t) for t in (0, axes.outside[side, i])
+        )
         value = point.value
         for _ in range(60):
             middle = (inside + outside) / 2
@@ -232,7 +236,9 @@ def on_plateau(surface: Surface, point: Point, axes: Reach) -> Outcome:
     lines = lines * (SIGNS[side] * behind)[:, None]
     values = surface(point.free + lines)
     endless = (ahead > 12 * behind) | (room.outside_value[side, each] == -np.inf)
-    level = endless & (values > point.value - LEVEL) & (room.outside_value[1 - side, each] > -np.inf)
+    level = (
+        endless & (values > point.value - LEVEL) & (room.outside_value[1 - side, each] > -np.inf)
+    )
     if level.any():
         first = int(level.argmax())
         if values[first] > point.value + 10 * LEVEL:

@@ -39,7 +39,9 @@ class Starts:
         """(m, d): each coordinate's value when its parameter takes each value, or NaN."""
         density = self.surface.density
         if isinstance(density.transform, BoundsTransform):
-            free = density.transform.to_free(np.outer(values, np.ones(density.evaluator.layout.size)))
+            free = density.transform.to_free(
+                np.outer(values, np.ones(density.evaluator.layout.size))
+            )
         else:
             free = np.where(self.surface.logarithmic, np.log(values[:, None]), values[:, None])
         return np.where(np.isfinite(free), free, np.nan)
@@ -91,7 +93,9 @@ class Starts:
             beyond = np.concatenate([data[0] - margins, data[-1] + margins, width + margins])
             beyond = np.append(beyond, [data[0] / 2, 2 * data[-1], 0.5 / data[-1]])
         near = np.vstack([self._hints, self._in_free(beyond)])
-        wide = np.vstack([near, self._in_free(values), np.outer([-8, -3, 3, 8], np.ones(self.size))])
+        wide = np.vstack(
+            [near, self._in_free(values), np.outer([-8, -3, 3, 8], np.ones(self.size))]
+        )
         for points in self._trials(free, near, wide):
             if len(points) and (scores := self.surface(points)).max() > -np.inf:
                 return points[scores.argmax()], float(scores.max())
