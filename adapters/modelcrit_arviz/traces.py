@@ -1,0 +1,133 @@
+"""Reads what ArviZ's containers have in common: groups, dimensions, labels and sampler statistics."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import modelcrit as mc
+from modelcrit.errors import listing
+
+SAMPLE_DIMS = ("chain", "draw")
+NEED_UNITS = ("waic", "looic", "repaired_looic", "kfold", "bic", "aicc")
+Labels = NDArray[Any]
+_TEXT = np.dtypes.StringDType()
+
+
+def group(trace: Any, name: str) -> Any:
+    """A group of a DataTree or an InferenceData as a Dataset, or None if it is absent or empty."""
+    if name not in trace:
+        return None
+    found = trace[name]
+    dataset = found.to_dataset() if hasattr(found, "to_dataset") else found
+    return dataset if getattr(dataset, "data_vars", None) else None
+
+
+def by_chain_and_draw(array: Any) -> Any:
+    """A DataArray with chain and draw first. One with no chain dimension is a single chain."""
+    if "draw" not in array.dims:
+        raise mc.InputError(
+            f"{array.name!r} has the dimensions ({listing(array.dims)}), and needs chain and draw. "
+            "Give the trace as the sampler returned it, or undo any stacking with .unstack()."
+        )
+    if "chain" not in array.dims:
+        array = array.expand_dims("chain")
+    return array.transpose(*SAMPLE_DIMS, ...)
+
+
+def statistic(trace: Any, names: Sequence[str], like: Any) -> NDArray[Any] | None:
+    """The first of these sampler statistics, at the chains and draws of the DataArray `like`."""
+    stats = group(trace, "sample_stats")
+    name = next((name for name in names if stats is not None and name in stats), None)
+    if name is None:
+        return None
+    array = by_chain_and_draw(stats[name])
+    for dim in SAMPLE_DIMS:
+        ours, theirs = array.indexes.get(dim), like.indexes.get(dim)
+        if ours is not None and theirs is not None and ours.is_unique and theirs.isin(ours).all():
+            array = array.sel({dim: theirs.values})
+    return np.asarray(array) if array.shape[:2] == like.shape[:2] else None
+
+
+def provenance(trace: Any, like: Any) -> dict[str, Any]:
+    """What the trace says of how its draws were made, as keywords of `mc.Draws`."""
+    diverging = statistic(trace, ("diverging", "divergent"), like)
+    posterior = group(trace, "posterior")
+    # PyMC marks no approximation as such, but each of its samplers records statistics.
+    from_pymc = posterior is not None and (
+        posterior.attrs.get("inference_library") == "pymc"
+        or "modeling_interface" in posterior.attrs
+    )
+    sampled = group(trace, "sample_stats") is not None or like.sizes["chain"] > 1
+    return {
+        "divergences": 0 if diverging is None else int(np.count_nonzero(diverging)),
+        "approximate": "variational" if from_pymc and not sampled else "",
+    }
+
+
+def chosen(names: str | Sequence[str] | None, available: Sequence[str], what: str) -> list[str]:
+    """The variables that `var_names` asks for: all by default."""
+    wanted = [names] if isinstance(names, str) else list(available if names is None else names)
+    if not wanted or len(set(wanted)) < len(wanted) or not set(wanted) <= set(available):
+        raise mc.InputError(
+            f"var_names is {names!r}. Name one or more of {what}, each once: "
+            f"{listing(available, 20)}."
+        )
+    return wanted
+
+
+def unit_labels(
+    name: str, shape: Sequence[int], coords: Sequence[Any], *, prefixed: bool
+) -> Labels | None:
+    """A label for each element in C order, from each axis's coordinates (or None).
+
+    "a" for a vector, "a, 2001" for a matrix, and "y[a]" where several variables are scored. A
+    vector whose coordinates only count has no labels.
+    """
+    axes = [_axis_labels(axis, length) for axis, length in zip(coords, shape, strict=True)]
+    if len(shape) <= 1 and not prefixed:
+        return axes[0] if axes else None
+    if not shape:
+        return np.array([name], _TEXT)
+    filled = [
+        np.arange(n).astype(_TEXT) if axis is None else axis
+        for axis, n in zip(axes, shape, strict=True)
+    ]
+    labels: Labels = functools.reduce(lambda a, b: ((a + ", ")[:, None] + b).ravel(), filled)
+    return f"{name}[" + labels + "]" if prefixed else labels
+
+
+def _axis_labels(axis: Any, length: int) -> Labels | None:
+    if axis is None or len(axis) != length:
+        return None
+    if isinstance(axis[0], tuple):  # a MultiIndex
+        axis = [", ".join(map(str, levels)) for levels in axis]
+    elif hasattr(axis[0], "to_datetime64") and axis[0].tz is None:
+        axis = np.asarray(axis, "datetime64[ns]")
+    array = np.asarray(axis)
+    if array.dtype.kind in "iu" and np.array_equal(array, np.arange(length)):
+        return None
+    return mc.Observations.unknown(length, labels=array).labels
+
+
+def joined(parts: Sequence[mc.Observations]) -> mc.Observations:
+    """The units of several variables, one variable after another."""
+    return functools.reduce(lambda a, b: a + b, parts)
+
+
+def as_records(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any] | None:
+    """Data with a row for each term of this shape, or None if the two do not correspond."""
+    if values.shape[: len(shape)] != shape or values.dtype.kind not in "biuf" or not values.size:
+        return None
+    return values.reshape(int(np.prod(shape)), -1)
+
+
+def whole_series(name: str, n_values: int) -> str:
+    """Why pointwise criteria mean nothing for a variable whose values share one term."""
+    return (
+        f"{name!r} has one log-likelihood term for all of its {n_values:,} values, as a time series, "
+        "a marginal Gaussian process or a summed term does, so there are no units to leave out or "
+        "to count. Write it with one term for each value, conditional on the earlier ones."
+    )

@@ -1,0 +1,91 @@
+"""From a PyMC trace to an analysis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import modelcrit as mc
+from modelcrit.arrays import Array
+from modelcrit.errors import listing
+from modelcrit_arviz.traces import by_chain_and_draw, group, provenance
+from modelcrit_pymc import bambi
+from modelcrit_pymc.model import PyMCModel, Roles, take_snapshot
+from modelcrit_pymc.snapshot import Snapshot, Unknown
+from modelcrit_pymc.verification import NOT_ITS_TRACE, aligned, check_data, check_draws
+
+
+def from_pymc(
+    trace: Any,
+    model: Any = None,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    potentials: Roles = None,
+    by_row: bool = False,
+    observations: mc.Observations | None = None,
+    **keywords: Any,
+) -> "mc.BayesianAnalysis":
+    """Every criterion of a PyMC or Bambi fit. Neither the trace nor the model is changed.
+
+    Args:
+        trace: What `pm.sample`, `pm.sample_smc`, an approximation's `sample` or Bambi's `fit` returned.
+        model, var_names, potentials, by_row, observations: As for `PyMCModel`.
+        keywords: Those of `mc.BayesianAnalysis`.
+
+    Raises:
+        InputError: If the trace is not of this model with its present data.
+    """
+    is_container = hasattr(trace, "groups") and hasattr(trace, "__getitem__")
+    posterior = group(trace, "posterior") if is_container else None
+    if posterior is None:
+        raise mc.InputError(
+            f"The trace, a {type(trace).__name__}, has no posterior group. Call from_pymc(trace, model) "
+            "with the DataTree or InferenceData that pm.sample returns."
+        )
+    snapshot = take_snapshot(model)
+    adapted = PyMCModel(
+        snapshot,
+        var_names=var_names,
+        potentials=potentials,
+        by_row=by_row,
+        observations=observations,
+        name=keywords.get("name"),
+    )
+    check_data(trace, snapshot)
+    like = by_chain_and_draw(next(iter(posterior.data_vars.values())))
+    draws = _read_draws(posterior, snapshot)
+    if bambi.is_bambi(model) and bambi.edited_by_bambi(posterior):
+        bambi.centre_intercepts(model, draws)
+    notes = check_draws(trace, snapshot, draws, like, knows_bambi=bambi.is_bambi(model))
+    columns = [
+        draws[u].reshape(*like.shape[:2], u.initial.size) for u in adapted.transform.unknowns
+    ]
+    values = np.concatenate([np.empty((*like.shape[:2], 0)), *columns], axis=-1)
+    return mc.BayesianAnalysis(
+        adapted, mc.Draws(values, notes=notes, **provenance(trace, like)), **keywords
+    )
+
+
+def _read_draws(posterior: Any, snapshot: Snapshot) -> dict[Unknown, Array]:
+    """Each unknown's draws, chain after chain."""
+    stored = {u: u.name for u in snapshot.unknowns}
+    if bambi.edited_by_bambi(posterior):
+        stored |= {u: bambi.effect_name(u) for u in stored if u.name not in posterior}
+    if missing := [name for name in stored.values() if name not in posterior]:
+        raise mc.InputError(
+            f"The trace has no draws of {listing(missing)}, and the model needs every free variable. "
+            "Check that it is this model's trace, and sample without var_names= or with these in it."
+        )
+    draws: dict[Unknown, Array] = {}
+    for unknown, name in stored.items():
+        values = np.asarray(aligned(by_chain_and_draw(posterior[name]), unknown.axes))
+        if values.shape[2:] != unknown.initial.shape:
+            raise mc.InputError(
+                f"{name!r} has shape {values.shape[2:]} in the trace and {unknown.initial.shape} in the "
+                f"model. {NOT_ITS_TRACE}"
+            )
+        values = values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+        draws[unknown] = (
+            values if name == unknown.name else bambi.offsets(snapshot, unknown, values, draws)
+        )
+    return draws

@@ -1,0 +1,188 @@
+"""Proves that a trace came from this model with its present data, as far as the trace allows."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+import modelcrit as mc
+from modelcrit.arrays import Array, IntArray
+from modelcrit.errors import listing
+from modelcrit_arviz.traces import by_chain_and_draw, group, statistic
+from modelcrit_pymc.bambi import edited_by_bambi
+from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
+from modelcrit_pymc.evaluation.program import Program, is_random
+from modelcrit_pymc.snapshot import Axes, Snapshot, Unknown, size
+from modelcrit_pymc.space import Space, run, total
+
+NOT_ITS_TRACE = (
+    "The trace is of another model, or the data changed after sampling. Give the model that was "
+    "sampled, restore its data with pm.set_data, or sample again."
+)
+DRAWS_PER_CHAIN = 3
+MOST_STEPS = 6  # a compound step over more variables has too many orders to try
+_COMPOUND_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump"}
+
+
+def aligned(array: Any, axes: Axes) -> Any:
+    """A DataArray with its axes, and the labels along them, in the model's order."""
+    dims = [dim for dim, _ in axes]
+    if all(dim in array.dims for dim in dims) and len(set(dims)) == len(dims):
+        array = array.transpose(..., *dims)
+    for dim, coords in axes:
+        index = array.indexes.get(dim)
+        if (
+            index is not None
+            and coords is not None
+            and index.is_unique
+            and len(index) == len(coords)
+        ):
+            positions = index.get_indexer(list(coords))
+            if (positions >= 0).all() and (np.diff(positions) < 0).any():
+                array = array.isel({dim: positions})
+    return array
+
+
+def check_data(trace: Any, snapshot: Snapshot) -> None:
+    """Compares the data that the trace recorded with the model's."""
+    recorded = {**(group(trace, "constant_data") or {}), **(group(trace, "observed_data") or {})}
+    for name, ours in snapshot.data.items():
+        if name not in recorded:
+            continue
+        theirs = np.asarray(aligned(recorded[name], snapshot.axes(name, np.ndim(ours))))
+        rounding = 1e-6 if theirs.dtype == np.float32 else 0
+        if np.squeeze(theirs).shape != np.squeeze(ours).shape:
+            difference = f"has shape {theirs.shape} in the trace and {np.shape(ours)} in the model"
+        elif (
+            same := np.isclose(theirs.ravel(), np.ravel(ours), rounding, 0, equal_nan=True)
+        ).all():
+            continue
+        else:
+            i = int(same.argmin())
+            difference = f"has {theirs.flat[i]} at position {i} in the trace and {np.ravel(ours)[i]} in the model"
+        raise mc.InputError(f"{name!r} {difference}. {NOT_ITS_TRACE}")
+
+
+def check_draws(
+    trace: Any, snapshot: Snapshot, draws: dict[Unknown, Array], like: Any, *, knows_bambi: bool
+) -> tuple[str, ...]:
+    """Recomputes at a few draws what the sampler stored. Returns a note if that proves too little."""
+    chains, length = like.shape[:2]
+    if length < 2 or not draws:
+        return ()
+    picked = np.linspace(1, length - 1, DRAWS_PER_CHAIN).astype(int)
+    rows = (length * np.arange(chains)[:, None] + picked).ravel()
+    single = any(values.dtype == np.float32 for values in draws.values())
+    tolerance = (
+        1e-4 if single or any(v.dtype == "float32" for v in snapshot.logps.values()) else 1e-8
+    )
+    gap = _density_gap(trace, snapshot, draws, like, rows, tolerance)
+    if gap == 0:
+        return ()
+    posterior = group(trace, "posterior")
+    if edited_by_bambi(posterior) and not knows_bambi:
+        raise mc.InputError(
+            "Bambi shifts the intercept after sampling, and its PyMC model cannot undo that. Give the "
+            "bambi.Model itself: from_pymc(trace, model), not model.backend.model."
+        )
+    if gap is not None:
+        raise mc.InputError(
+            f"The model's log density differs by {gap:.3g} from the one stored with the draws. "
+            f"{NOT_ITS_TRACE}"
+        )
+    _check_derived(trace, snapshot, draws, rows, tolerance)
+    return (
+        "The trace holds no log density that can be checked, so only its names, data and derived "
+        "values show that it is this model's.",
+    )
+
+
+def _density_gap(
+    trace: Any,
+    snapshot: Snapshot,
+    draws: dict[Unknown, Array],
+    like: Any,
+    rows: IntArray,
+    tolerance: float,
+) -> float | None:
+    """How far the joint log density is from the stored one: 0 if they agree, None if unknown."""
+    stored = statistic(trace, ("lp", "logp"), like)
+    if stored is None or stored.dtype.kind != "f":
+        return None
+    if stored.dtype == np.float32:
+        tolerance = 1e-4
+    stored = stored.reshape(stored.shape[0] * stored.shape[1], -1)[rows, 0]
+    space = Space(snapshot.unknowns)
+    parts = [*snapshot.logps.values(), *(u.logp for u in space.unknowns)]
+    with PYTENSOR_LOCK:
+        parts += [u.log_jacobian for u in space.unknowns if u.sampled_transformed]
+        program = Program([*space.values, *space.free], [total([part]) for part in parts])
+    theta, before = (
+        np.concatenate([values[at].reshape(len(at), -1) for values in draws.values()], axis=1)
+        for at in (rows, rows - 1)
+    )
+    free = space.to_free(theta)
+    points = [np.concatenate([theta, free], axis=1)]
+    if not _COMPOUND_STATISTICS.isdisjoint(group(trace, "sample_stats")) or any(
+        u.discrete for u in draws
+    ):
+        # NUTS stored its density when only some of the other steps had moved their variables.
+        if len(draws) > MOST_STEPS or (np.diff(like["draw"]) != 1).any():
+            return None
+        for moved in itertools.product((True, False), repeat=len(draws)):
+            mixed = np.where(
+                np.repeat(moved, list(map(size, space.free))), free, space.to_free(before)
+            )
+            points.append(np.concatenate([space.to_natural(mixed), mixed], axis=1))
+    terms = run(program, np.stack(points))
+    with np.errstate(invalid="ignore"):
+        ours = terms.sum(axis=-1)
+        gaps = np.minimum(abs(ours - stored), abs(ours + stored))  # NumPyro stores its negative
+        gaps = np.where(np.isnan(gaps), np.inf, gaps)
+        agrees = (
+            np.isfinite(gaps)
+            & (gaps <= tolerance * (100 * (tolerance < 1e-6) + abs(terms).sum(axis=-1)))
+        ).any(axis=0)
+    # A draw that was rounded onto a bound has lost its density, so one match vouches for its chain.
+    if agrees.reshape(-1, DRAWS_PER_CHAIN).any(axis=1).all():
+        return 0
+    return float(np.median(gaps.min(axis=0)[~agrees]))
+
+
+def _check_derived(
+    trace: Any, snapshot: Snapshot, draws: dict[Unknown, Array], rows: IntArray, tolerance: float
+) -> None:
+    """Compares stored Deterministics and log-likelihoods, and looks for another model's variables."""
+    posterior, model = group(trace, "posterior"), snapshot.model
+    foreign = [
+        n for n in posterior.data_vars if n not in model.named_vars and not str(n).endswith("__")
+    ]
+    if foreign:
+        raise mc.InputError(
+            f"The trace has {listing(foreign)}, which the model lacks. Drop them if you added them "
+            f"yourself. Otherwise: {NOT_ITS_TRACE}"
+        )
+    names = [d.name for d in model.deterministics if d.name in posterior]
+    with PYTENSOR_LOCK:
+        graphs = snapshot.closed([snapshot.variable(name) for name in names])
+    pairs = [(posterior[name], graph) for name, graph in zip(names, graphs, strict=True)]
+    loglik = group(trace, "log_likelihood") or {}
+    pairs += [(loglik[name], graph) for name, graph in snapshot.logps.items() if name in loglik]
+    pairs = [(array, graph) for array, graph in pairs if not is_random([graph])]
+    if not pairs:
+        return
+    program = Program([u.value for u in draws], [graph for _, graph in pairs])
+    for (array, _), ours in zip(
+        pairs, program(*[values[rows] for values in draws.values()]), strict=True
+    ):
+        array = aligned(by_chain_and_draw(array), snapshot.axes(array.name, array.ndim - 2))
+        if array.shape[:2] != (posterior.sizes.get("chain", 1), posterior.sizes["draw"]):
+            continue
+        theirs = np.stack([array[divmod(row, array.shape[1])] for row in rows])
+        slack = 1e-4 if theirs.dtype == np.float32 else max(tolerance, 1e-6)
+        if theirs.shape != ours.shape or not np.allclose(
+            theirs, ours, slack, slack, equal_nan=True
+        ):
+            raise mc.InputError(
+                f"The model does not reproduce the trace's values for {array.name!r}. {NOT_ITS_TRACE}"
+            )
