@@ -9,7 +9,7 @@ import arviz as az
 import matplotlib
 import numpy as np
 import xarray as xr
-from arviz_stats.utils import ELPDData
+from arviz_stats.utils import ELPDDataLOO
 from matplotlib import pyplot
 from scipy.stats import norm
 from tests.benchmarks.harness import Row, main, seconds
@@ -29,8 +29,7 @@ def candidates(models, n):
         elpd = norm.logpdf(y, rng.normal(0, 0.5), rng.uniform(0.7, 2))
         k, name = np.minimum(rng.normal(0.1, 0.12, n), 0.69), f"model {j}"
         ours[name] = result = loo(name, elpd, k, observations=mc.Observations(y))
-        theirs[name] = ELPDData(
-            kind="loo",
+        theirs[name] = ELPDDataLOO(
             elpd=result.elpd,
             se=result.se / 2,
             p=result.p_eff,
@@ -47,7 +46,7 @@ def candidates(models, n):
 
 def drawn(plot):
     plot()
-    pyplot.savefig(io.BytesIO(), format="png")
+    pyplot.gcf().savefig(io.BytesIO(), format="png")
     pyplot.close("all")
 
 

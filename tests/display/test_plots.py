@@ -35,16 +35,19 @@ def test_the_comparison_has_paired_error_bars(ax):
 
 def test_many_models_and_a_hopeless_one(ax):
     table = mc.compare([aic(f"m{i}", float(i if i < 20 else 1e6 + i)) for i in range(200)])
-    assert "The best 30 of 200 models" in drawn_text(table.plot(ax))
+    assert "the best 30 of 200 models" in table.plot(ax).get_xlabel()
     assert ax.get_xscale() == "symlog"
 
 
-def test_without_axes_a_figure_is_made():
+@pytest.mark.parametrize("plot", ["plot", "plot_differences"])
+def test_without_axes_a_figure_is_made_that_holds_every_label(plot):
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")
-    figure = loo("a", [-1.0]).plot().figure
+    table = mc.compare([behind("Weibull with a shared shape " * 3, 0, 0), behind("b", 12, 5)])
+    figure = getattr(table, plot)().figure
     assert pyplot.fignum_exists(figure.number)
+    assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
     pyplot.close(figure)
 
 
@@ -76,7 +79,7 @@ def test_a_million_points_are_thinned_without_losing_outliers(ax):
     mc.compare([loo("a", elpd), loo("b", -np.ones(len(elpd)))], weights="equal").plot_differences(
         "a", "b", ax
     )
-    points = np.vstack([line.get_xydata() for line in ax.lines])
+    points = np.vstack([line.get_xydata() for line in ax.lines if line.get_marker() == "o"])
     assert len(points) < 100_000
     assert sorted(points[points[:, 1] < -3, 0]) == outliers.tolist()
 
@@ -85,5 +88,5 @@ def test_labels_of_neighbours_do_not_overlap(ax):
     k = np.full(1000, 0.1)
     k[500:505] = 1.5
     loo("a", -np.ones(1000), k).plot(ax).figure.canvas.draw()
-    boxes = [Text.get_window_extent(text) for text in ax.texts]
+    boxes = [text.get_window_extent() for text in ax.texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5

@@ -23,14 +23,31 @@ BLUE, ORANGE, RED, GREEN, PINK, SKY = (
 )
 GREY = "#888888"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_WIDTH, _RIGHT, _BELOW = 5.6, 0.7, 0.95  # inches; below the axes go their label and the legend
 _CELLS = (500, 300)  # finer than the markers
 
 
-def axes(ax: "Axes | None", height: float = 4.0) -> "Axes":
-    if ax is None:
-        pyplot = require("matplotlib.pyplot", "Plotting")
-        ax = pyplot.subplots(figsize=(7, height), layout="constrained")[1]
-    return ax
+def axes(ax: "Axes | None", height: float = 2.8, left: float = 0.9, top: float = 0.4) -> "Axes":
+    """The user's axes, or new ones with this height and these margins, in inches.
+
+    Fixed margins draw several times faster than an automatic layout.
+    """
+    if ax is not None:
+        return ax
+    figure = require("matplotlib.pyplot", "Plotting").figure(
+        figsize=(left + _WIDTH + _RIGHT, _BELOW + height + top), layout="none"
+    )
+    across, up = figure.get_size_inches()
+    new: Axes = figure.add_axes((left / across, _BELOW / up, _WIDTH / across, height / up))
+    return new
+
+
+def inches(texts: Sequence[str]) -> float:
+    """The width of the widest, as a tick label."""
+    font = require("matplotlib.font_manager", "Plotting").FontProperties()
+    from matplotlib.textpath import text_to_path
+
+    return max(text_to_path.get_text_width_height_descent(t, font, False)[0] for t in texts) / 72
 
 
 def short(text: str, most: int = 32) -> str:
@@ -40,18 +57,19 @@ def short(text: str, most: int = 32) -> str:
 
 
 def legend(ax: "Axes", entries: Sequence[tuple[Any, str]]) -> None:
-    """Below the axes, where it hides no data, if the figure's layout will make room there."""
+    """Below the axes, where it hides no data, if there is room."""
     from matplotlib.transforms import offset_copy
 
     figure: Any = ax.figure
+    at_foot = len(figure.axes) == 1 and ax.bbox.y0 / figure.dpi > _BELOW - 0.01
     place: dict[str, Any] = {"loc": "best"}
-    if figure.figure.get_layout_engine() is not None:
+    if at_foot or figure.figure.get_layout_engine() is not None:
         one_line = sum(len(label) + 8 for _, label in entries) < 100
         place = {
             "loc": "upper center",
             "bbox_to_anchor": (0.5, 0),
-            "bbox_transform": offset_copy(ax.transAxes, figure, y=-32, units="points"),
-            "ncols": len(entries) if one_line else 3,
+            "bbox_transform": offset_copy(ax.transAxes, figure, y=-30, units="points"),
+            "ncols": len(entries) if one_line else (len(entries) + 1) // 2,
             "frameon": False,
         }
     # The names come afterwards: matplotlib would drop one that starts with an underscore.
@@ -85,12 +103,14 @@ def dots(ax: "Axes", x: Any, y: Array, **style: Any) -> Any:
 def name_points(ax: "Axes", x: Any, y: Array, labels: Sequence[str]) -> None:
     """Labels beside their points, moved down or up where they would collide."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    line = 0.055
+    line = 13 / 72 * ax.figure.dpi / ax.bbox.height
+    backing = {"facecolor": ax.get_facecolor(), "alpha": 0.75, "linewidth": 0, "pad": 0.5}
+    pointers: list[tuple[float, float]] = []
     taken: list[tuple[float, float, float]] = []
     for i in np.argsort(-y, kind="stable"):
         label = short(labels[i], 24)
         across, up = (x[i] - left) / (right - left), (y[i] - bottom) / (top - bottom)
-        width, side = 0.014 * len(label), 1 if across < 0.5 else -1
+        width, side = 0.08 * ax.figure.dpi / ax.bbox.width * len(label), 1 if across < 0.5 else -1
         start, end = sorted((across + side * 0.02, across + side * (0.02 + width)))
         heights = (up + line * step for step in (0, -1, 1, -2, 2, -3, 3, -4, 4))
         free = (
@@ -101,13 +121,9 @@ def name_points(ax: "Axes", x: Any, y: Array, labels: Sequence[str]) -> None:
         )
         height = next(free, up)
         taken.append((start, end, height))
-        ax.annotate(
-            label,
-            (x[i], y[i]),
-            (left + (across + side * 0.02) * (right - left), bottom + height * (top - bottom)),
-            ha="left" if side > 0 else "right",
-            va="center",
-            fontsize="small",
-            arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.6, "relpos": (side < 0, 0.5)},
-            **LITERAL,
-        )
+        at = left + (across + side * 0.02) * (right - left), bottom + height * (top - bottom)
+        pointers += [(x[i], y[i]), at, (np.nan, np.nan)]
+        align = "left" if side > 0 else "right"
+        ax.text(*at, label, ha=align, va="center", fontsize="small", bbox=backing, **LITERAL)
+    ends = np.reshape(pointers, (-1, 2)).T
+    ax.plot(*ends, color=GREY, linewidth=0.6, zorder=1.9, scalex=False, scaley=False)

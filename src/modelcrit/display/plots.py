@@ -23,7 +23,8 @@ MOST_LABELS = 5
 def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
     """Each model's distance from the best, with one and two paired standard errors."""
     shown = list(comparison.items())[:MOST_MODELS]
-    ax = canvas.axes(ax, 1.7 + 0.3 * len(shown))
+    names = [short(name) + " (!)" * (row.available and not row.reliable) for name, row in shown]
+    ax = canvas.axes(ax, 0.4 + 0.27 * len(shown), left=canvas.inches(names) + 0.3, top=0.6)
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
     key: dict[str, Any] = {}
     for y, (_, row) in enumerate(shown):
@@ -44,19 +45,18 @@ def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
     if comparison.criterion != "rmse" and scored[-1].delta > 30 * near:
         # A hopeless model must not squeeze the contenders into a dot.
         ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(near)))
-    names = [short(name) + " (!)" * (row.available and not row.reliable) for name, row in shown]
     ax.set_yticks(range(len(shown)), names, **LITERAL)
     ax.set_ylim(len(shown) - 0.4, -0.6)
-    ax.set_xlabel(f"{comparison.title} above the best (lower is better)")
-    weights = ax.secondary_yaxis("right")
-    weights.set_ticks(range(len(shown)), [f"{row.weight:.2f}" for _, row in shown])
-    weights.set_ylabel("weight")
-    weights.tick_params(length=0)
+    cut = f"; the best {len(shown)} of {len(comparison):,} models" * (len(shown) < len(comparison))
+    ax.set_xlabel(f"{comparison.title} above the lowest{cut}")
+    for y, (_, row) in enumerate(shown):
+        ax.text(1.02, y, f"{row.weight:.2f}", transform=ax.get_yaxis_transform(), va="center")
+    ax.text(1.02, 1, "weight", transform=ax.transAxes, va="bottom")
     if comparison.criterion != "rmse" and ax.get_xscale() == "linear":
         elpd = ax.secondary_xaxis("top", functions=(lambda x: x / -2, lambda x: x * -2))  # type: ignore[operator]
         elpd.set_xlabel("difference in elpd")
-    if len(shown) < len(comparison):
-        ax.set_title(f"The best {len(shown)} of {len(comparison):,} models")
+        elpd.locator_params(axis="x", nbins=5)
+        ax.locator_params(axis="x", nbins=5)
     if key:
         canvas.legend(ax, [(handle, label) for label, handle in sorted(key.items())])
     return ax
@@ -85,7 +85,7 @@ def plot_pareto_k(result: LOO | RepairedLOO, ax: "Axes | None" = None) -> "Axes"
     worst = _largest(severity, int(np.clip(np.count_nonzero(band), 1, MOST_LABELS)))
     _by_observation(ax, result.observations, height, worst)
     ax.set_ylabel("Pareto k" + " before repair" * isinstance(result, RepairedLOO))
-    ax.set_title(short(result.model, 60), **LITERAL)
+    ax.set_title(short(result.model, 60), y=1, **LITERAL)
     return ax
 
 
@@ -102,10 +102,11 @@ def plot_differences(pair: dict[str, Criterion], ax: "Axes | None" = None) -> "A
             key.append((drawn, f"{short(name)} is better: {np.count_nonzero(chosen):,}"))
     ax.axhline(0, color=GREY, linewidth=0.8)
     canvas.legend(ax, key)
-    worst = _largest(np.abs(difference), MOST_LABELS)
-    _by_observation(ax, labelled(a, b), difference, worst[difference[worst] != 0])
+    size = np.abs(difference)
+    worst = _largest(size, MOST_LABELS)
+    _by_observation(ax, labelled(a, b), difference, worst[size[worst] > size.max() / 10])
     ax.set_ylabel("difference in elpd")
-    ax.set_title(f"{short(first)} minus {short(second)}", **LITERAL)
+    ax.set_title(f"{short(first)} minus {short(second)}", y=1, **LITERAL)
     return ax
 
 
@@ -121,4 +122,5 @@ def _by_observation(
     ax.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
     ax.xaxis.set_major_formatter("{x:z,.0f}")
     ax.margins(y=0.08)
+    ax.locator_params(axis="y", nbins=6)
     canvas.name_points(ax, worst, height[worst], unit_labels(observations, worst).tolist())

@@ -33,8 +33,8 @@ def _clearly_behind(row: Standing, errors: float = 2) -> bool:
 def _lead(comparison: Comparison, rivals: dict[str, Standing], rounding: Rounding) -> str:
     (second, row), *others = rivals.items()
     n_obs = comparison.results[second].n_obs
-    if row.delta <= 1e-12 * abs(row.estimate):
-        return f"{comparison.best!r} and {second!r} have the same score."
+    if row.delta <= (1e-6 * row.estimate if comparison.criterion == "rmse" else 0.005):
+        return f"{comparison.best!r} and {second!r} have practically the same score."
     lead = f"{comparison.best!r} leads {second!r} by"
     if comparison.criterion == "rmse":
         return (
