@@ -1,0 +1,93 @@
+"""The ratio of two normalising constants, from draws of one density alone.
+
+This is importance-weighted moment matching with the split proposal (Paananen, Piironen, Burkner
+and Vehtari 2021), with two changes. The weights are tempered, so that no step rests on a few draws.
+And the map is judged on draws that it was not fitted to, so that k and the error are honest.
+"""
+
+import math
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.criteria.bridge import halves, thinned
+from modelcrit.criteria.estimate import Estimate, log_mean_exp, relative, variance_of_mean
+from modelcrit.criteria.psis import psis
+from modelcrit.criteria.warp import Cloud, LogDensity, Warp, warps
+
+K_LIMIT = 0.5  # past it the weights have no variance, and so the error has no meaning
+MOST_STEPS = 30
+LEAST_GAIN = 0.003  # in the log of the overlap between the moved draws and the target
+TEMPERED_SHARE = 0.2  # of the draws, which a step's weights keep effective
+MATCHED_SHARE = 0.95
+
+
+def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estimate:
+    """log(Z_target / Z_source) from the source's (chain, draw, d) draws.
+
+    The error is unknown unless the final weights have a Pareto k below `K_LIMIT`.
+    """
+    first, rest = halves(draws)
+    steps = _steps(source, thinned(first, max(500, 50 * draws.shape[2])), target)
+    moved, returned = rest, rest
+    for step, reverse in zip(steps, reversed(steps), strict=True):
+        moved, returned = step.forward(moved), reverse.backward(returned)
+    log_jacobian = sum(step.log_jacobian for step in steps)
+
+    # The proposal is half the source and half its image, so each draw serves twice.
+    at_returned, at_rest, at_moved = np.split(source(np.concatenate([returned, rest, moved])), 3)
+    sources = np.stack([at_rest, at_moved])
+    targets = target(np.concatenate([rest, moved])).reshape(2, -1)
+    if not np.isfinite(at_rest).all() or not np.isfinite(targets).any():
+        return Estimate()
+    proposal = np.logaddexp(sources, np.stack([at_returned, at_rest]) - log_jacobian)
+    above, below = (np.logaddexp(*(density - proposal)) for density in (targets, sources))
+    # The source's own weights average 1, so their excess tells how these draws fell (a control
+    # variate: Owen and Zhou 2000). A perfect map then leaves no error at all.
+    weights, excess = relative(above), np.exp(below) - 1
+    slope = np.clip(np.mean((weights - 1) * excess) / (excess.var() + 1e-12), -1, 1)
+    weights -= slope * excess
+    with np.errstate(invalid="ignore"):
+        value = log_mean_exp(above) + np.log(weights.mean())
+    error = math.sqrt(variance_of_mean(weights / weights.mean()))
+    light_tailed = psis((targets - proposal).ravel(), cores=1).pareto_k < K_LIMIT
+    return Estimate.checked(value, error if light_tailed else math.inf)
+
+
+def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp]:
+    """The maps which, one after another, take the draws to the target."""
+    proposal = source(draws)
+    draws, proposal = draws[np.isfinite(proposal)], proposal[np.isfinite(proposal)]
+    ratios = target(draws) - proposal
+    steps: list[Warp] = []
+    while len(steps) < MOST_STEPS and np.isfinite(ratios).any() and _share(ratios) < MATCHED_SHARE:
+        for step in warps(Cloud(draws), Cloud(draws, _tempered(ratios))):
+            moved = step.forward(draws)
+            trial = target(moved) - proposal + step.log_jacobian
+            if _overlap(trial) > _overlap(ratios) + LEAST_GAIN:
+                draws, proposal, ratios = moved, proposal - step.log_jacobian, trial
+                steps.append(step)
+                break
+        else:
+            break
+    return steps
+
+
+def _overlap(ratios: Array) -> float:
+    """The log Bhattacharyya coefficient, up to a constant. Unlike k, it rises all the way to a far
+    target, and an invalid draw costs it only that draw's share."""
+    return log_mean_exp(ratios / 2)
+
+
+def _share(ratios: Array) -> float:
+    """The effective share of the draws under these log weights."""
+    return 1 / float(np.mean(relative(ratios) ** 2))
+
+
+def _tempered(ratios: Array) -> Array:
+    """Normalised weights, raised to the largest power that leaves enough draws effective."""
+    for _ in range(200):
+        if _share(ratios) >= TEMPERED_SHARE:
+            break
+        ratios = ratios * 0.8
+    return relative(ratios) / len(ratios)
