@@ -1,0 +1,329 @@
+"""The table of built-in families, and how a name finds its entry."""
+
+import difflib
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from modelcrit.distributions import laws, maps, starts
+from modelcrit.distributions.family import Family, Slot
+from modelcrit.distributions.laws import Law
+from modelcrit.distributions.maps import reparametrised, through
+from modelcrit.distributions.starts import matching_quantiles
+from modelcrit.errors import InputError
+
+LOCATION, SCALE, SHAPE, RATE = Slot("location", -np.inf), Slot("scale"), Slot("shape"), Slot("rate")
+GUMBEL_SD, LOGISTIC_SD = np.pi / 6**0.5, np.pi / 3**0.5
+SHAPES = (-2.0, -1.0, -0.6, -0.4, -0.2, -0.1, 0.0, 0.1, 0.2, 0.4, 0.7)
+SKEWS = (-1.6, -1.0, -0.5, 0.0, 0.5, 1.0, 1.6)
+HOSKING_SIGN = "shape has Hosking's sign: below 0 the upper tail is heavier, above 0 it is bounded"
+
+
+def _signed(name: str, lower: float, upper: float, spread: float) -> Slot:
+    return Slot(name, -np.inf, limits=(lower, upper), spread=spread)
+
+
+def _location_scale(name: str, law: Law, scipy: str) -> Family:
+    return Family(name, (LOCATION, SCALE), through(law, maps.LINEAR, 2), matching_quantiles(), scipy)
+
+
+def _hosking(name: str, law: Law, limits: tuple[float, float], scipy: str, sign: str = "") -> Family:
+    slots = (LOCATION, SCALE, _signed("shape", *limits, spread=0.5))
+    start = matching_quantiles([shape for shape in SHAPES if shape > limits[0]])
+    law = through(law, maps.HOSKING, 3)
+    return Family(name, slots, law, start, scipy, moving=True, meaning=HOSKING_SIGN + sign)
+
+
+def _log_power(
+    name: str, law: Law, mean: float, sd: float, scipy: str, rate_power: int = 0, meaning: str = ""
+) -> Family:
+    law = reparametrised(
+        through(law, maps.LOG_POWER, 2),
+        lambda shape, size: (shape, np.log(size) / (rate_power * shape if rate_power else 1)),
+    )
+    slots, start = (SHAPE, RATE if rate_power else SCALE), starts.log_power(mean, sd, rate_power)
+    return Family(name, slots, law, start, scipy, "positive", meaning=meaning, rate_power=rate_power)
+
+
+_GAMMA = through(laws.LOG_GAMMA, maps.LOG_POWER, 2)
+_PEARSON = through(laws.PEARSON, maps.LINEAR, 2)
+_PEARSON_SLOTS = (LOCATION, SCALE, _signed("shape", -2, 2, spread=2))
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family(
+            "normal",
+            (LOCATION, SCALE),
+            through(laws.NORMAL, maps.LINEAR, 2),
+            lambda _, x, fixed: starts.moments(x),
+            "norm(location, scale)",
+        ),
+        _location_scale("logistic", laws.LOGISTIC, "logistic(location, scale)"),
+        _location_scale("gumbel", laws.GUMBEL, "gumbel_r(location, scale)"),
+        _location_scale("cauchy", laws.CAUCHY, "cauchy(location, scale)"),
+        Family(
+            "student-t",
+            (LOCATION, SCALE, Slot("df")),
+            through(laws.STUDENT, maps.LINEAR, 2),
+            matching_quantiles([0.5, 1.5, 4, 12]),
+            "t(df, location, scale)",
+        ),
+        _hosking(
+            "gev",
+            laws.GUMBEL,
+            (-5, 1),
+            "genextreme(shape, location, scale)",
+            "; Coles's shape is its negative",
+        ),
+        _hosking(
+            "generalised-pareto",
+            laws.EXPONENTIAL,
+            (-5, 1),
+            "genpareto(-shape, location, scale)",
+            "; SciPy's and Coles's shape is its negative",
+        ),
+        _hosking(
+            "generalised-logistic", laws.LOGISTIC, (-1, 1), "kappa4(-1, shape, location, scale)"
+        ),
+        _hosking(
+            "generalised-normal",
+            laws.NORMAL,
+            (-5, 5),
+            "lognorm(-shape, location + scale / shape, -scale / shape), mirrored if shape > 0",
+        ),
+        Family(
+            "kappa-4",
+            (LOCATION, SCALE, _signed("shape", -5, 1, 0.5), _signed("shape2", -5, 1, 1)),
+            through(laws.KAPPA, maps.HOSKING, 3),
+            matching_quantiles([-0.8, -0.4, -0.2, 0, 0.2, 0.5], [-1, -0.4, 0, 0.4]),
+            "kappa4(shape2, shape, location, scale)",
+            moving=True,
+            meaning=f"{HOSKING_SIGN}; shape2 is Hosking's h",
+        ),
+        Family(
+            "pearson-3",
+            _PEARSON_SLOTS,
+            _PEARSON,
+            matching_quantiles(SKEWS),
+            "pearson3(shape, location, scale)",
+            moving=True,
+            meaning="the parameters are the mean, standard deviation and skew; a negative skew "
+            "bounds the upper tail",
+        ),
+        Family(
+            "log-pearson-3",
+            _PEARSON_SLOTS,
+            through(_PEARSON, maps.LOG10, 0),
+            matching_quantiles(SKEWS, log10=True),
+            "pearson3(shape, location, scale) for log10 x",
+            "positive",
+            moving=True,
+            meaning="the parameters are the mean, standard deviation and skew of log10 x; a "
+            "negative skew bounds the upper tail",
+        ),
+        Family(
+            "lognormal",
+            (LOCATION, SCALE),
+            through(through(laws.NORMAL, maps.LINEAR, 2), maps.LOG, 0),
+            lambda _, x, fixed: starts.moments(np.log(x)),
+            "lognorm(scale, scale=exp(location))",
+            "positive",
+            meaning="the parameters are the mean and standard deviation of ln x",
+        ),
+        Family(
+            "exponential",
+            (RATE,),
+            through(laws.EXPONENTIAL, maps.RATE, 1),
+            lambda _, x, fixed: (1 / x.mean(),),
+            "expon(scale=1 / rate)",
+            "non-negative",
+            collapses=False,
+        ),
+        Family(
+            "gamma",
+            (SHAPE, RATE),
+            reparametrised(_GAMMA, lambda shape, rate: (1.0, np.log(shape / rate), shape)),
+            lambda _, x, fixed: starts.gamma(x, fixed),
+            "gamma(shape, scale=1 / rate)",
+            "positive",
+        ),
+        Family(
+            "chi-squared",
+            (Slot("df"),),
+            reparametrised(_GAMMA, lambda df: (1.0, np.log(df), df / 2)),
+            lambda _, x, fixed: (np.exp(np.log(x).mean()) + 1,),
+            "chi2(df)",
+            "positive",
+            collapses=False,
+        ),
+        Family(
+            "nakagami",
+            (SHAPE, Slot("spread")),
+            reparametrised(_GAMMA, lambda shape, spread: (2.0, np.log(spread) / 2, shape)),
+            starts.nakagami,
+            "nakagami(shape, scale=sqrt(spread))",
+            "positive",
+        ),
+        _log_power(
+            "weibull",
+            laws.GUMBEL_MINIMUM,
+            -np.euler_gamma,
+            GUMBEL_SD,
+            "weibull_min(shape, scale=scale)",
+        ),
+        _log_power(
+            "inverse-weibull",
+            laws.GUMBEL,
+            np.euler_gamma,
+            GUMBEL_SD,
+            "invweibull(shape, scale=scale)",
+        ),
+        _log_power(
+            "frechet",
+            laws.GUMBEL,
+            np.euler_gamma,
+            GUMBEL_SD,
+            "invweibull(shape, scale=rate ** (1 / shape))",
+            rate_power=1,
+            meaning="the CDF is exp(-rate x^-shape); 'inverse-weibull' is this law with a scale",
+        ),
+        _log_power("log-logistic", laws.LOGISTIC, 0, LOGISTIC_SD, "fisk(shape, scale=scale)"),
+        _log_power(
+            "dhillon",
+            laws.LOGISTIC,
+            0,
+            LOGISTIC_SD,
+            "fisk(shape, scale=rate ** (-1 / shape))",
+            rate_power=-1,
+            meaning="survival is 1 / (1 + rate x^shape); 'log-logistic' is this law with a scale",
+        ),
+        Family(
+            "lomax",
+            (SHAPE, SCALE),
+            through(laws.EXPONENTIAL, maps.LOMAX, 2),
+            starts.lomax,
+            "lomax(shape, scale=scale)",
+            "positive",
+            collapses=False,
+        ),
+        Family(
+            "rice",
+            (Slot("noncentrality"), SCALE),
+            reparametrised(
+                through(laws.RICE, maps.RATE, 1), lambda shift, scale: (1 / scale, shift / scale)
+            ),
+            starts.rice,
+            "rice(noncentrality / scale, scale=scale)",
+            "positive",
+        ),
+        Family(
+            "exponential-logarithmic",
+            (Slot("shape", upper=1.0), RATE),
+            reparametrised(
+                through(laws.EXPONENTIAL_LOGARITHMIC, maps.RATE, 1),
+                lambda shape, rate: (rate, shape),
+            ),
+            starts.exponential_logarithmic,
+            "",
+            "positive",
+            collapses=False,
+            meaning="survival is ln(1 - (1 - shape) exp(-rate x)) / ln(shape)",
+        ),
+        Family(
+            "weighted-lindley",
+            (RATE, SHAPE),
+            laws.WEIGHTED_LINDLEY,
+            starts.weighted_lindley,
+            "",
+            "positive",
+            meaning="the density is proportional to x^(shape - 1) (1 + x) exp(-rate x)",
+        ),
+        Family(
+            "beta",
+            (Slot("alpha"), Slot("beta")),
+            through(laws.LOGIT_BETA, maps.LOGIT, 0),
+            starts.beta,
+            "beta(alpha, beta)",
+            "unit",
+        ),
+        Family(
+            "poisson",
+            (RATE,),
+            laws.POISSON,
+            lambda _, x, fixed: (starts.count_mean(x),),
+            "poisson(rate)",
+            "count",
+            collapses=False,
+        ),
+        Family(
+            "geometric",
+            (Slot("probability", upper=1.0),),
+            laws.GEOMETRIC,
+            lambda _, x, fixed: (1 / (1 + starts.count_mean(x)),),
+            "geom(probability, loc=-1)",
+            "count",
+            collapses=False,
+            meaning="it counts the failures before the first success, from 0",
+        ),
+        Family(
+            "negative-binomial",
+            (Slot("mean"), Slot("size")),
+            laws.NEGATIVE_BINOMIAL,
+            starts.negative_binomial,
+            "nbinom(size, size / (size + mean))",
+            "count",
+            collapses=False,
+        ),
+    )
+}
+
+ALIASES = {
+    "gaussian": "normal",
+    "t": "student-t",
+    "student": "student-t",
+    "student's t": "student-t",
+    "generalised extreme value": "gev",
+    "gpd": "generalised-pareto",
+    "gpa": "generalised-pareto",
+    "glo": "generalised-logistic",
+    "gno": "generalised-normal",
+    "kappa": "kappa-4",
+    "lp3": "log-pearson-3",
+    "chi-square": "chi-squared",
+    "nakagami-m": "nakagami",
+    "rician": "rice",
+}
+
+
+def spelling(name: str) -> str:
+    """A name without case, accents, spaces or punctuation, and in one spelling."""
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", name).lower())
+    return letters.replace("generalized", "generalised").replace("type", "").replace("iii", "3")
+
+
+_BY_SPELLING = {spelling(name): name for name in FAMILIES} | {
+    spelling(alias): name for alias, name in ALIASES.items()
+}
+
+
+def find_family(family: Any) -> Family:
+    """The entry for a built-in family's name, or one made for a SciPy distribution or its name."""
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str) and spelling(family) in _BY_SPELLING:
+        return FAMILIES[_BY_SPELLING[spelling(family)]]
+    from modelcrit.distributions.scipy_family import from_scipy
+
+    if found := from_scipy(family):
+        return found
+    if not isinstance(family, str):
+        raise InputError(
+            f"The family is a {type(family).__name__}. Give a name such as 'weibull', or a SciPy "
+            "distribution without its parameters, such as stats.burr; hold parameters with fixed=."
+        )
+    close = difflib.get_close_matches(spelling(family), _BY_SPELLING, n=1)
+    hint = f" Did you mean {_BY_SPELLING[close[0]]!r}?" if close else ""
+    raise InputError(f"There is no family {family!r}.{hint} Choose from {', '.join(FAMILIES)}.")

@@ -1,0 +1,104 @@
+"""What a family of distributions is made of, and the probabilities that follow from it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.distributions.laws import Law
+from modelcrit.distributions.special import Values, log1mexp, log_integral, patched
+
+Fixed = Mapping[str, float]
+Starts = Callable[["Family", Array, Fixed], Any]
+
+
+@attrs.frozen
+class Slot:
+    """One parameter of a family.
+
+    Attributes:
+        lower, upper: Where the formulas hold.
+        limits: The narrower range in which it is estimated, if the likelihood is unbounded beyond.
+        spread: For a shape that may take either sign, the standard deviation of its weak prior.
+        whole: It takes whole values, so it must be fixed.
+    """
+
+    name: str
+    lower: float = 0.0
+    upper: float = np.inf
+    limits: tuple[float, float] | None = None
+    spread: float | None = None
+    whole: bool = False
+
+
+@attrs.frozen(eq=False)
+class Family:
+    """One entry of the table of families.
+
+    Attributes:
+        starts: (family, sorted sample, fixed values) to rough estimates: a value or a row of
+            candidates for each parameter.
+        scipy: The same distribution in SciPy's terms.
+        support: The values that some member of the family can take.
+        moving: The ends of the support depend on the parameters.
+        collapses: It can put all its mass arbitrarily close to any one value.
+        meaning: What the parameters are, where their names do not say.
+        rate_power: Its rate is scale ** (rate_power * shape), if that is not 0.
+        source: The name or SciPy distribution from which it is rebuilt after pickling.
+    """
+
+    name: str
+    slots: tuple[Slot, ...]
+    law: Law
+    starts: Starts
+    scipy: str
+    support: Literal["real", "positive", "non-negative", "unit", "count", "integer"] = "real"
+    moving: bool = False
+    collapses: bool = True
+    meaning: str = ""
+    rate_power: int = 0
+    source: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from modelcrit.distributions.catalogue import find_family
+
+        return find_family, (self.source or self.name,)
+
+    @property
+    def names(self) -> list[str]:
+        return [slot.name for slot in self.slots]
+
+    @property
+    def discrete(self) -> bool:
+        return self.support in ("count", "integer")
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The ends of `support`."""
+        lower = -np.inf if self.support in ("real", "integer") else 0.0
+        return lower, 1.0 if self.support == "unit" else np.inf
+
+    def logpdf(self, x: Values, *theta: Values) -> Values:
+        """The law's log density, with -inf for NaN."""
+        return np.fmax(self.law.logpdf(x, *theta), -np.inf)
+
+    def log_interval(self, lower: Values, upper: Values, *theta: Values) -> Values:
+        """log P(lower < X <= upper)."""
+        tail = self.law.log_tail
+        to_lower, to_upper = tail(False, lower, *theta), tail(False, upper, *theta)
+        # A log CDF near 0 carries the upper tail's digits until that underflows.
+        high = to_lower > -1e-250
+        outer = patched(to_upper, high, lambda *a: tail(True, *a), lower, *theta)
+        inner = patched(to_lower, high, lambda *a: tail(True, *a), upper, *theta)
+        values = np.fmax(outer + log1mexp(np.minimum(inner - outer, 0)), -np.inf)
+        if self.discrete:
+            return values
+        narrow = outer - inner < 1e-4 * np.minimum(-outer, 1)
+        return patched(values, narrow, self._log_narrow, values, lower, upper, *theta)
+
+    def _log_narrow(self, difference: Array, lower: Array, upper: Array, *theta: Array) -> Values:
+        """Where the two tails cancel, integrates the density instead, provided it is smooth."""
+        rough, fine = (log_integral(self.logpdf, lower, upper - lower, n, *theta) for n in (2, 5))
+        return np.where((np.abs(rough - fine) < 1e-6) | (difference == -np.inf), fine, difference)
