@@ -1,0 +1,134 @@
+"""One Stan CSV file: its settings, its columns, and its rows a few at a time."""
+
+import gzip
+import itertools
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+import modelcrit as mc
+from modelcrit.arrays import Array, IntArray
+from modelcrit.errors import require
+from modelcrit_cmdstan.columns import Variables, find_variables
+
+BLOCK_CHARACTERS = 2**20
+ORIGINAL = "Use the file as CmdStan wrote it."
+RERUN = "The run was stopped, or the file copied in part. Copy it again, rerun it, or leave it out."
+
+
+def lines(path: Path) -> Iterator[str]:
+    """The lines that are not blank, with their ends."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            yield from itertools.filterfalse(str.isspace, file)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise mc.InputError(f"{path} is damaged or truncated ({error}). {RERUN}") from None
+
+
+class StanCsv:
+    """Making one reads as far as the header.
+
+    Attributes:
+        settings: The run's arguments, from the leading comments.
+        header: The columns' names. Empty if CmdStan stopped before writing them.
+        comments: Those after the header, as far as `rows` has read.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings: dict[str, str] = {}
+        self.header: list[str] = []
+        self.comments: list[str] = []
+        for number, line in enumerate(lines(path)):
+            if number == 0:
+                self._check_first(line)
+            if not line.startswith("#"):
+                self.header = line.strip().split(",")
+                break
+            if setting := re.fullmatch(r"#\s*(\w+) = (.*?)\s*(\(Default\))?\s*", line):
+                self.settings.setdefault(setting[1], setting[2])  # the first `file` is the data's
+
+    def _check_first(self, line: str) -> None:
+        if "\0" in line or "\ufffd" in line:
+            self.refuse(
+                "is not UTF-8 text: it may be UTF-16, a workbook, or compressed without the suffix "
+                f".gz. {ORIGINAL}"
+            )
+        if re.match(r'"#|#.*[,;\t]\s*$', line):
+            self.refuse(
+                "was re-saved by a spreadsheet, which pads or quotes the comments and may round the "
+                f"numbers. {ORIGINAL}"
+            )
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise mc.InputError(f"{self.path} {problem}")
+
+    def variables(self) -> Variables:
+        if len(self.header) > 1 or not re.search("[;\t]", "".join(self.header)):
+            try:
+                if re.fullmatch(r"[\w.:,]*", ",".join(self.header)):
+                    return find_variables(self.header)
+            except ValueError:
+                pass
+        raise mc.InputError(
+            f"{self.path} has a header that is not Stan's ({','.join(self.header)[:60]!r}...): it "
+            f"was cut short, or edited, or re-saved by a spreadsheet with other separators. {ORIGINAL}"
+        )
+
+    def rows(self) -> Iterator[str]:
+        """The rows after the header, as text."""
+        self.comments = []
+        body = itertools.dropwhile(lambda line: line.startswith("#"), lines(self.path))
+        for line in itertools.islice(body, 1, None):
+            if line.startswith("#"):
+                self.comments.append(line)
+            elif line.endswith("\n"):
+                yield line
+            else:
+                self.refuse(f"is truncated: its last row has no line end. {RERUN}")
+
+    def blocks(self, columns: IntArray, skip: int = 0) -> Iterator[Array]:
+        """Some columns of consecutive rows, after the first `skip`."""
+        block: list[str] = []
+        for row in itertools.islice(self.rows(), skip, None):
+            block.append(row)
+            if len(block) * len(row) >= BLOCK_CHARACTERS:
+                yield self._parse(block, columns, skip)
+                block, skip = [], skip + len(block)
+        if block:
+            yield self._parse(block, columns, skip)
+
+    def read(self, columns: IntArray) -> Array:
+        return np.concatenate([np.empty((0, len(columns))), *self.blocks(columns)])
+
+    def _parse(self, rows: list[str], columns: IntArray, first: int) -> Array:
+        """Arrow splits and converts without the GIL, so files are read side by side."""
+        arrow = require("pyarrow", "Reading Stan's output")
+        compute = require("pyarrow.compute", "Reading Stan's output")
+        # Only Pathfinder puts a space after each comma.
+        text = [(row.replace(", ", ",") if " " in row else row).rstrip() for row in rows]
+        cells = compute.split_pattern(arrow.array(text, arrow.large_string()), ",")
+        width, widths = len(self.header), np.diff(np.from_dlpack(cells.offsets))
+        if (widths != width).any():
+            at = int((widths != width).argmax())
+            self.refuse(
+                f"has {widths[at]:,} values in row {first + at:,} but {width:,} columns: it was cut "
+                f"short, written by two runs at once, or re-saved by a spreadsheet. {ORIGINAL}"
+            )
+        values = cells.values
+        try:
+            if 2 * len(columns) > width:
+                return np.from_dlpack(values.cast("float64")).reshape(-1, width)[:, columns]
+            wanted = (np.arange(len(rows))[:, None] * width + columns).ravel()
+            return np.from_dlpack(values.take(wanted).cast("float64")).reshape(len(rows), -1)
+        except arrow.ArrowInvalid as error:
+            raise mc.InputError(
+                f"{self.path} has a value that is not a number in rows {first:,} to "
+                f"{first + len(rows) - 1:,} ({error}): it may have been re-saved by a spreadsheet. "
+                f"{ORIGINAL}"
+            ) from None

@@ -1,0 +1,128 @@
+"""The chains of one fit, read side by side into draws and a stored log-likelihood."""
+
+import itertools
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import modelcrit as mc
+from modelcrit.arrays import Array, IntArray
+from modelcrit.errors import listing
+from modelcrit_cmdstan.chain import APPROXIMATIONS, Chain
+from modelcrit_cmdstan.columns import Variables, positions
+
+STATISTICS = ("divergent__", "treedepth__", "log_p__", "lp__")
+SPOTS = 8
+
+
+class Output:
+    """Chains that belong together.
+
+    Attributes:
+        variables: Those of the program, without the sampler's statistics.
+        shape: (chains, draws).
+        statistics: After `read`, each of `STATISTICS` that the files have, as (chain, draw).
+        spots: A few draws of each chain, to check by recomputing them.
+        spot_terms: After `read`, their stored terms, chain after chain.
+    """
+
+    def __init__(self, chains: Sequence[Chain], notes: Sequence[str] = ()) -> None:
+        self.chains, self.first, self.notes = chains, chains[0], tuple(notes)
+        self._columns = self.first.variables()
+        for chain in chains[1:]:
+            _check_alike(self.first, chain)
+        self.variables: Variables = {
+            name: columns for name, columns in self._columns.items() if not name.endswith("__")
+        }
+        self.shape = len(chains), self.first.n_draws
+        self.statistics: dict[str, Array] = {}
+        self.spots = np.linspace(0, self.shape[1] - 1, max(2, SPOTS // len(chains))).astype(np.intp)
+        self.spot_terms = np.empty((0, 0))
+        self._check_distinct()
+
+    def read(
+        self,
+        kept: IntArray,
+        terms: IntArray | None = None,
+        store: mc.LoglikStore | None = None,
+        cores: int | None = None,
+    ) -> Array:
+        """Returns the columns `kept` as (chain, draw, column), and writes `terms` to the store."""
+        names = [name for name in STATISTICS if name in self._columns]
+        small = np.concatenate([positions(self._columns, names), kept])
+        columns = small if terms is None else np.concatenate([small, terms])
+        values, stop = np.empty((*self.shape, len(small))), threading.Event()
+        spot_terms = np.empty((len(self.chains), len(self.spots), len(columns) - len(small)))
+
+        def read_chain(number: int) -> None:
+            for first, block in self.chains[number].draws(columns):
+                if stop.is_set():
+                    return
+                values[number, first : first + len(block)] = block[:, : len(small)]
+                if store is not None:
+                    store.write(number, first, block[:, len(small) :])
+                    here = (first <= self.spots) & (self.spots < first + len(block))
+                    spot_terms[number, here] = block[self.spots[here] - first, len(small) :]
+
+        with ThreadPoolExecutor(cores or os.cpu_count()) as pool:
+            try:
+                list(pool.map(read_chain, range(len(self.chains))))
+            finally:
+                stop.set()
+        self.statistics = {name: values[..., j].copy() for j, name in enumerate(names)}
+        self.spot_terms = np.concatenate(spot_terms)
+        return values[..., len(names) :]
+
+    def _check_distinct(self) -> None:
+        """A chain given twice would pass for twice the evidence."""
+        seen: dict[tuple[str, ...], Chain] = {}
+        for chain in self.chains:
+            start = tuple(itertools.islice(chain.rows(), chain.skip, chain.skip + 2))
+            if start and (twin := seen.setdefault(start, chain)) is not chain:
+                raise mc.InputError(
+                    f"{twin.path} and {chain.path} hold the same draws. Give each chain once, and "
+                    "run each with its own id or seed."
+                )
+
+    def provenance(self, values: Array, names: Sequence[str] | None = None) -> mc.Draws:
+        """The draws, with what the statistics and the settings say of them."""
+        first, statistics = self.first, self.statistics
+        notes, doubts = list(self.notes), []
+        if first.method == "sample" and not first.is_mcmc:
+            doubts.append("These are fixed_param draws, not a posterior. Sample with NUTS.")
+        if first.method == "generate_quantities":
+            notes.append(
+                "Generated quantities alone do not show divergences, saved warm-up or whether the "
+                "draws were approximate. Give the CmdStanGQ object, which holds the fit as well."
+            )
+        limit = int(first.settings.get("max_depth", 0))
+        if limit and (capped := int((statistics["treedepth__"] >= limit).sum())):
+            notes.append(f"{capped:,} transitions reached max_treedepth = {limit}.")
+        return mc.Draws(
+            values,
+            names=names,
+            divergences=int(np.sum(statistics.get("divergent__", 0))),
+            approximate=APPROXIMATIONS.get(first.method, ""),
+            doubts=doubts,
+            notes=notes,
+        )
+
+
+def _check_alike(first: Chain, other: Chain) -> None:
+    facts = [(c.settings.get("model"), c.method, c.n_draws) for c in (first, other)]
+    for what, a, b in zip(("model", "method", "number of draws"), *facts, strict=True):
+        if a != b:
+            raise mc.InputError(
+                f"{first.path} and {other.path} differ in their {what} ({a} against {b}). Give only "
+                "the chains of one run."
+            )
+    if first.header != other.header:
+        other.variables()  # names the cause if its header is damaged
+        unshared = sorted(set(first.header) ^ set(other.header))
+        raise mc.InputError(
+            f"{first.path} and {other.path} differ in their columns ({listing(unshared) or 'order'}), "
+            "so their models or data differ. Give only the chains of one run."
+        )

@@ -1,0 +1,218 @@
+"""A program's parameters as one flat `theta`, and its map to unconstrained coordinates."""
+
+import contextlib
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+import modelcrit as mc
+from modelcrit.arrays import Array
+from modelcrit_cmdstan.constraints import (
+    Bounded,
+    CholeskyCorr,
+    Constraint,
+    Scaled,
+    UnitVector,
+    constraint_of,
+)
+from modelcrit_cmdstan.data import StanData
+from modelcrit_cmdstan.expressions import Node, Unsupported, Value, evaluate, spread
+from modelcrit_cmdstan.source import Source
+
+ROUNDING = 1e-4  # how far off its surface a value may lie, relative to its size, and be put back
+
+
+class StanTransform:
+    """Built from the declarations. Bounds may depend on data and on earlier parameters.
+
+    `example` holds one valid value of each parameter.
+
+    Attributes:
+        problem: Why it is not the whole truth, or "". Then `nearest` and `parameters` still do what
+            they can, but the coordinates must not be used.
+        follows_stan: Whether its Jacobian is Stan's, so that one can stand for the other.
+    """
+
+    def __init__(self, source: Source, data: StanData, example: Mapping[str, Array]) -> None:
+        self._source, self._data, self.example = source, data, example
+        self._constants: dict[str, Value] = {}
+        self._fixed: dict[str, Constraint] = {}
+        self.problem, self.follows_stan = "", True
+        for name, value in example.items():
+            self._declare(name, value)
+        point = {name: value[None] for name, value in example.items()}
+        self._sizes = [value.size for value in example.values()]
+        self._free_sizes = [math.prod(self._constraint(n, point).free_shape) for n in example]
+        self.n_free = sum(self._free_sizes)
+        self.n_spheres = sum(
+            math.prod(c.shape[:-1]) for c in self._fixed.values() if isinstance(c, UnitVector)
+        )
+
+    def _declare(self, name: str, value: Array) -> None:
+        """Fixes the constraint, unless it depends on other parameters."""
+        declared = self._source.parameters.get(name)
+        known = declared and constraint_of(declared.kind, value)
+        self._fixed[name] = known or Constraint(value.shape)
+        if not self._source.text:
+            self.problem = "its source is not at hand. Give CmdStanModel the stan_file too"
+        elif declared is None or known is None:
+            self.problem = f"the declaration of {name} was not found, or is of an unknown type"
+        elif declared.limits:
+            try:
+                limited = self._limited(name, {n: v[None] for n, v in self.example.items()})
+            except Unsupported as part:
+                self.follows_stan = False
+                # An offset or a multiplier restricts nothing, so plain coordinates will do.
+                if {"lower", "upper"} & set(declared.limits) or self._source.adjusts_jacobian:
+                    self.problem = (
+                        f"the declaration of {name} uses {part}, which cannot be evaluated outside "
+                        "Stan. Pass that value in as data, or write it with plain arithmetic"
+                    )
+            else:
+                self._fixed[name] = limited
+                if any(node.names & set(self.example) for node in declared.limits.values()):
+                    del self._fixed[name]
+
+    def _constraint(self, name: str, values: Mapping[str, Array]) -> Constraint:
+        return self._fixed.get(name) or self._limited(name, values)
+
+    def _limited(self, name: str, values: Mapping[str, Array]) -> Constraint:
+        shape = self.example[name].shape
+        limits = {
+            key: spread(self._evaluate(node, values).astype(float), len(shape) + 1)
+            for key, node in self._source.parameters[name].limits.items()
+        }
+        return (Bounded if {"lower", "upper"} & set(limits) else Scaled)(shape, **limits)
+
+    def _evaluate(self, node: Node, values: Mapping[str, Array]) -> Value:
+        return evaluate(node, lambda name: values[name] if name in values else self._constant(name))
+
+    def _constant(self, name: str) -> Value:
+        if name not in self._constants:
+            source = self._source
+            declared = source.data.get(name) or source.transformed_data.get(name)
+            if declared and name in source.definitions:
+                value = self._evaluate(source.definitions[name], {})
+            elif declared and name in source.data and name in self._data.values:
+                value = self._data.array(name)[None]
+            else:
+                raise Unsupported(f"{name}, set in a loop, a branch or several steps")
+            self._constants[name] = value.astype(int if declared.kind == "int" else float)
+        return self._constants[name]
+
+    def _split(self, theta: Array) -> dict[str, Array]:
+        rows = np.asarray(theta, dtype=float).reshape(-1, sum(self._sizes))
+        parts = np.split(rows, np.cumsum(self._sizes)[:-1], axis=1)
+        pairs = zip(self.example.items(), parts, strict=True)
+        return {name: part.reshape(len(rows), *value.shape) for (name, value), part in pairs}
+
+    @np.errstate(all="ignore")
+    def _forward(self, free: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Each parameter's values and log Jacobian."""
+        rows = np.asarray(free, dtype=float).reshape(math.prod(np.shape(free)[:-1]), self.n_free)
+        parts = np.split(rows, np.cumsum(self._free_sizes)[:-1], axis=1)
+        values: dict[str, Array] = {}
+        jacobians = {}
+        for name, part in zip(self.example, parts, strict=True):
+            constraint = self._constraint(name, values)
+            values[name], terms = constraint.to_natural(
+                part.reshape(len(rows), *constraint.free_shape)
+            )
+            jacobians[name] = terms.sum(axis=tuple(range(1, terms.ndim)))
+        return values, jacobians
+
+    def to_natural(self, free: Array, /) -> Array:
+        return _joined(self._forward(free)[0].values(), free)
+
+    def log_jacobian(self, free: Array, /) -> Array:
+        return _joined(self._forward(free)[1].values(), free).sum(axis=-1)  # type: ignore[no-any-return]
+
+    @np.errstate(all="ignore")
+    def to_free(self, theta: Array, /) -> Array:
+        values = self._split(theta)
+        return _joined([self._constraint(n, values).to_free(x) for n, x in values.items()], theta)
+
+    def stans_jacobian(self, theta: Array) -> Array:
+        """What Stan adds for the declared constraints at (m, p) values, up to a constant."""
+        jacobians = self._forward(self.to_free(theta))[1]
+        counted = [
+            j for n, j in jacobians.items() if not isinstance(self._fixed.get(n), UnitVector)
+        ]
+        return sum(counted, np.zeros(len(theta)))
+
+    @np.errstate(all="ignore")
+    def nearest(self, theta: Array) -> Array:
+        """Values that meet every constraint, for draws that met them before they were rounded."""
+        values = self._split(theta)
+        for name in values:
+            values[name] = self._constraint(name, values).nearest(values[name])
+        return _joined(values.values(), theta)
+
+    @np.errstate(all="ignore")
+    def admitted(self, theta: Array) -> Array:
+        """The (m, p) values to give Stan, with NaN in the rows that it would refuse.
+
+        Sums that rounding has spoilt are mended. Only the direction of a unit vector, or of a row
+        of a correlation's Cholesky factor, counts: so their posterior means are valid too.
+        """
+        values = self._split(theta)
+        for name, constraint in self._fixed.items():
+            if constraint.on_surface:
+                x, axes = values[name], tuple(range(1, values[name].ndim))
+                values[name] = constraint.nearest(x)
+                if not isinstance(constraint, UnitVector | CholeskyCorr):
+                    off = abs(values[name] - x).max(axes) > ROUNDING * abs(x).max(axes) + 1e-8
+                    values[name][off] = np.nan
+        rows = _joined(values.values(), theta)
+        if not self.problem:
+            rows[np.isnan(self.to_free(rows)).any(axis=1)] = np.nan
+        return rows
+
+    def parameters(self, changing: Collection[str]) -> tuple[mc.Parameter, ...]:
+        """With the bounds that hold whatever the other parameters and the `changing` data are."""
+        made = []
+        for name, value in self.example.items():
+            declared, bounds = self._source.parameters.get(name), {}
+            for side, node in declared.limits.items() if declared else ():
+                if side in ("lower", "upper") and not self._uses(node) & set(changing):
+                    with contextlib.suppress(Unsupported):
+                        bounds[side] = self._evaluate(node, {})[0]
+            made.append(mc.Parameter(name, shape=value.shape, initial=value, **bounds))
+        return tuple(made)
+
+    def _parts(self, node: Node) -> Iterator[Node]:
+        """Every part of an expression, and of the transformed data in it."""
+        for part in node.walk():
+            yield part
+            if part.operands is None and part.head in self._source.definitions:
+                yield from self._parts(self._source.definitions[part.head])
+
+    def _uses(self, node: Node) -> set[str]:
+        return {name for part in self._parts(node) for name in part.names}
+
+    def extremes_in_bounds(self, outcome: Array) -> list[int]:
+        """The units whose value, the single least or greatest, limits a parameter.
+
+        Stan refuses the whole row beyond a declared bound, so probing would not find them.
+        """
+        ends = {"upper": outcome.min(), "lower": outcome.max()}
+        found = set()
+        for name in self.example:
+            declared = self._source.parameters.get(name)
+            for side, node in declared.limits.items() if declared else ():
+                # A constant upper bound made from the maximum is only a wide prior.
+                telling = [v for s, v in ends.items() if s == side or name not in self._fixed]
+                for part in self._parts(node) if side in ends else ():
+                    with contextlib.suppress(Unsupported):
+                        value = self._evaluate(part, {})
+                        if part.names and value.shape == (1,) and value[0] in telling:
+                            units = np.flatnonzero(outcome == value[0])
+                            found.update(units.tolist() if len(units) == 1 else ())
+        return sorted(found)
+
+
+def _joined(parts: Iterable[Array], like: Array) -> Array:
+    """(m, ...) arrays side by side, with the batch axes of `like`."""
+    batch = np.shape(like)[:-1]
+    return np.concatenate([p.reshape(*batch, math.prod(p.shape[1:])) for p in parts], axis=-1)
