@@ -1,26 +1,95 @@
 """What the sampler must tell about its draws."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import listing
 from modelcrit.inference.mcmc.goal import MOST_R_HAT, Chains, Goal
-from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.optimise import Maximum
+from modelcrit.inference.mcmc.starts import normal_approximations
+from modelcrit.inference.mcmc.target import PROPER_PRIORS, Target
+from modelcrit.inference.optimise import Maximum, Status
 
 
 def doubts(target: Target, chains: Chains, goal: Goal) -> tuple[str, ...]:
     """Reasons not to trust the draws."""
-    if chains.meet(goal):
-        return ()
-    return (
-        f"The sampler spent its budget of {target.budget:,} evaluations and reached R-hat "
-        f"{chains.r_hat:.3f} and ESS {chains.ess:,.0f}, for a goal of {MOST_R_HAT} and "
-        f"{goal.ess:,.0f}. Check that the posterior is proper and every parameter identified, "
-        "reparameterise (non-centred, for a hierarchical model), raise n_draws, which raises the "
-        "budget, or use PyMC or Stan.",
-    )
+    found = []
+    if not chains.meet(goal):
+        found.append(
+            f"The sampler spent its budget of {target.budget:,} evaluations and reached R-hat "
+            f"{chains.r_hat:.3f} and ESS {chains.ess:,.0f}, for a goal of {MOST_R_HAT} and "
+            f"{goal.ess:,.0f}. Check that the posterior is proper and every parameter identified. "
+            "Then reparameterise (non-centred, for a hierarchical model), raise n_draws and with "
+            "it the budget, or use PyMC or Stan."
+        )
+    if (lost := _beyond_precision(target, chains.points.reshape(-1, target.n_free))).any():
+        found.append(
+            f"The draws of {target.names(lost)} reach the limits of floating point, so the "
+            f"posterior is improper or cut short. {PROPER_PRIORS}"
+        )
+    return tuple(found)
+
+
+def _beyond_precision(target: Target, points: Array) -> BoolArray:
+    """The coordinates whose extreme draws overflow, or round onto a bound."""
+    transform = target.density.transform
+    # Rounding makes an improper posterior proper, and chains can then converge on it.
+    cut = len(points) // 200
+    order = np.argpartition(points, [cut, -1 - cut], axis=0)
+    extremes = points[order[[cut, -1 - cut]].ravel()]
+    natural = transform.to_natural(extremes)
+    rounded = ~(abs(transform.to_free(natural) - extremes) <= 0.02 + 1e-9 * abs(extremes))
+    layout = target.density.evaluator.layout
+    size = abs(natural[:, layout.free])
+    if size.shape == extremes.shape:
+        rounded |= (size > 1e100) | ((size < 1e-100) & (abs(extremes) > 200))
+    return np.asarray(rounded.any(axis=0))
 
 
 def notes(target: Target, chains: Chains, modes: list[Maximum]) -> tuple[str, ...]:
-    return ()
+    """Lesser findings."""
+    points = chains.points.reshape(-1, target.n_free)
+    return (*_several_modes(target, points, modes), *_invalid_values(target, points))
+
+
+def _several_modes(target: Target, points: Array, modes: list[Maximum]) -> Iterator[str]:
+    peaks = [mode for mode in modes if mode.status is Status.REGULAR]
+    if len(peaks) < 2:
+        return
+    nearest = normal_approximations(peaks).distances(points).argmin(axis=0)
+    shares = np.bincount(nearest) / len(points)
+    shown = [
+        f"{shares[j]:.0%} near {_describe(target, peaks[j].free)}"
+        for j in np.argsort(-shares)
+        if shares[j] >= 0.01
+    ]
+    if len(shown) > 1:
+        yield (
+            f"The posterior has several modes: {'; '.join(shown)}. Means, and so DIC, may "
+            "describe none of them, and there may be others that no start found."
+        )
+
+
+def _invalid_values(target: Target, points: Array) -> Iterator[str]:
+    """Far from the draws, at values that overflow, any model may fail. That is not reported."""
+    if not len(target.invalid):
+        return
+    spans = abs(target.invalid - np.median(points, axis=0)) / (np.ptp(points, axis=0) + 1e-300)
+    spans = np.nan_to_num(spans, nan=np.inf).max(axis=1)
+    if spans.min() < 3:
+        density, point = target.density, target.invalid[spans.argmin()]
+        density.last_error = None
+        value = density(point[None])[0]
+        what = f"raised {density.last_error!r}" if density.last_error else f"gave {value}"
+        yield (
+            f"The model {what} at {_describe(target, point)}. Such points were taken as "
+            "impossible. If they are, set bounds or return -inf there; if not, mend the model."
+        )
+
+
+def _describe(target: Target, point: Array) -> str:
+    layout = target.density.evaluator.layout
+    theta = target.density.transform.to_natural(point[None])[0]
+    pairs = [f"{layout.names[j]} = {theta[j]:.6g}" for j in np.flatnonzero(layout.free)]
+    return f"({listing(pairs, most=12)})"

@@ -57,7 +57,9 @@ def sample_independently(
             chains, pool = _run(target, mixture, pool, ceiling, cost, goal, rng)
             if chains is not None and chains.meet(goal):
                 return chains, mixture
-        mixture = refit(mixture, *_fitting_sample(pool, rng))
+        points, weights, ess = _fitting_sample(pool, rng)
+        target.refuse_drift(points)
+        mixture = refit(mixture, points, weights, ess)
         size = min(2 * size, 2 * MOST_FITTED_POINTS)
     return None, mixture
 

@@ -8,13 +8,11 @@ from modelcrit.arrays import Array
 from modelcrit.display.progress import progress_bar
 from modelcrit.inference.density import Density
 from modelcrit.inference.mcmc import findings
-from modelcrit.inference.mcmc.goal import Chains, Goal
+from modelcrit.inference.mcmc.goal import Goal
 from modelcrit.inference.mcmc.independence import sample_independently
-from modelcrit.inference.mcmc.mixture import Mixture
-from modelcrit.inference.mcmc.starts import find_modes, laplace_mixture, settle
+from modelcrit.inference.mcmc.starts import find_modes, first_mixture
 from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.mcmc.walkers import count_walkers, sample_by_walking
-from modelcrit.inference.optimise import Maximum, Status
+from modelcrit.inference.mcmc.walkers import sample_by_walking
 from modelcrit.model.draws import Draws
 
 # Shorter chains fail R-hat by chance alone, so they are thinned from these.
@@ -42,21 +40,13 @@ def run_chains(
         if near is not None:
             near = density.transform.to_free(near)
             near = near[np.isfinite(near).all(axis=1)]
-        modes = find_modes(target, near if near is not None and len(near) else None, rng)
-        result = _sample(target, modes, goal, rng)
+            near = near if len(near) else None
+        modes = find_modes(target, near, rng)
+        first = first_mixture(target, modes, near, rng)
+        result, mixture = sample_independently(target, first, goal, rng)
+        if result is None:
+            result = sample_by_walking(target, mixture, modes, goal, rng)
         doubts = findings.doubts(target, result, goal)
         notes = findings.notes(target, result, modes)
         kept = result.points[:, np.arange(draws) * goal.length // draws]
         return Draws(density.transform.to_natural(kept), doubts=doubts, notes=notes)
-
-
-def _sample(target: Target, modes: list[Maximum], goal: Goal, rng: np.random.Generator) -> Chains:
-    mixture = laplace_mixture(modes)
-    result, _ = sample_independently(target, mixture, goal, rng)
-    if result is not None:
-        return result
-    count = count_walkers(goal)
-    starts = mixture.centres[np.arange(count) % len(modes)]
-    scales = np.linalg.norm(mixture.roots[0], axis=1)
-    starts = settle(target, starts, scales, rng)
-    return sample_by_walking(target, mixture, starts, goal, rng)

@@ -1,4 +1,4 @@
-"""Where sampling begins: the modes that dispersed starts climb to, and walkers spread round them."""
+"""Where sampling begins: the modes that dispersed starts climb to, and a first mixture on them."""
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from modelcrit.model.parameter import quantiles
 CLIMBING_STEPS = 8
 STEP_LENGTHS = 4.0 ** np.arange(-5, 2)
 MOST_SEARCHES = 6
+CROWD, MOST_SWEEPS = 32, 40
 # A mode is ignored if its log mass is this far below the greatest.
 NEGLIGIBLE = 15.0
 
 
 def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> list[Maximum]:
-    """The maxima of the density that matter, the first found first. `near` is in free units."""
+    """The distinct maxima that the starts lead to. `near` is in free units."""
     start = None
     if near is not None:
         near = near[rng.choice(len(near), 16)]
@@ -35,21 +36,35 @@ def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> 
         here = found.free[None], np.array([found.value])
         if all(_across_a_valley(target, mode, *here)[0] for mode in modes):
             modes.append(found)
-    masses = _log_masses(modes)
-    return [m for m, mass in zip(modes, masses, strict=True) if mass > masses.max() - NEGLIGIBLE]
+    return modes
 
 
-def laplace_mixture(modes: list[Maximum]) -> Mixture:
-    """A component at each mode. Shares are evened out, since the masses are rough."""
-    masses = _log_masses(modes)
-    shares = np.maximum(np.exp(masses - masses.max()), 0.1)
+def normal_approximations(modes: list[Maximum]) -> Mixture:
+    """A component with each mode's centre and curvature, in equal shares."""
     centres = np.array([mode.free for mode in modes])
     roots = np.linalg.cholesky([mode.covariance for mode in modes])
-    return Mixture(shares / shares.sum(), centres, roots, df=10.0 + 4 * centres.shape[1])
+    return Mixture(np.full(len(modes), 1 / len(modes)), centres, roots, df=200)
 
 
-def _log_masses(modes: list[Maximum]) -> Array:
-    return np.array([mode.value + np.linalg.slogdet(mode.covariance)[1] / 2 for mode in modes])
+def first_mixture(
+    target: Target, modes: list[Maximum], near: Array | None, rng: np.random.Generator
+) -> Mixture:
+    """A component for each mode that has mass. Shares are evened out, as the masses are rough."""
+    at_modes = normal_approximations(modes)
+    centres, roots = at_modes.centres, at_modes.roots
+    if all(mode.status is Status.REGULAR for mode in modes):
+        log_volumes = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        masses, df = [mode.value for mode in modes] + log_volumes, 10.0 + 4 * target.n_free
+    else:
+        # An edge or a spike says nothing of the width, and the bulk may be nowhere near it.
+        scales = np.linalg.norm(roots, axis=2)
+        plain = target.density.start() if near is None else np.median(near, axis=0)
+        centres, scales = np.vstack([centres, plain]), np.vstack([scales, np.ones(len(plain))])
+        centres, roots, masses = _settle(target, centres, scales, rng)
+        df = 6.0
+    kept = masses >= masses.max() - NEGLIGIBLE
+    shares = np.maximum(np.exp(masses[kept] - masses.max()), 0.1)
+    return Mixture(shares / shares.sum(), centres[kept], roots[kept], df)
 
 
 def _dispersed(target: Target, mode: Maximum, rng: np.random.Generator) -> Array:
@@ -75,8 +90,8 @@ def _dispersed(target: Target, mode: Maximum, rng: np.random.Generator) -> Array
 def _climb(target: Target, mode: Maximum, points: Array) -> tuple[Array, Array]:
     """Move all points uphill at once. Returns those that have not reached `mode`, with values."""
     d = target.n_free
-    root = np.linalg.cholesky(mode.covariance)
-    shape = Mixture(np.ones(1), mode.free[None], root[None], df=1)
+    shape = normal_approximations([mode])
+    root = shape.roots[0]
     values = target(points)
     for step in range(CLIMBING_STEPS + 1):
         away = (values > -np.inf) & (shape.distances(points)[0] > 4 + d)
@@ -104,16 +119,33 @@ def _across_a_valley(target: Target, mode: Maximum, points: Array, values: Array
     return np.asarray((heights < before - 0.5).any(axis=1))
 
 
-def settle(target: Target, points: Array, scales: Array, rng: np.random.Generator) -> Array:
-    """Let walkers find the posterior's bulk, one coordinate at a time, from any rough `scales`."""
-    points, scales = points.copy(), scales.copy()
-    values = target(points)
-    for _ in range(30):
-        for j in range(target.n_free):
+def _settle(
+    target: Target, starts: Array, scales: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Let a crowd spread from each start, one coordinate at a time, with self-tuning steps.
+
+    Returns each crowd's centre, the root of its covariance, and its rough log mass.
+    """
+    d = target.n_free
+    values = target(starts)
+    possible = values > -np.inf
+    points = np.repeat(starts[possible, None], CROWD, axis=1)
+    values, scales = np.repeat(values[possible, None], CROWD, axis=1), scales[possible]
+    for sweep in range(1, MOST_SWEEPS + 1):
+        before, accepted = values.mean(axis=1), np.empty_like(scales)
+        for j in range(d):
             trial = points.copy()
-            trial[:, j] += scales[j] * rng.standard_cauchy(len(points))
-            heights = target(trial)
-            accept = heights > values - rng.standard_exponential(len(points))
+            trial[..., j] += scales[:, j, None] * rng.standard_cauchy(values.shape)
+            heights = target(trial.reshape(-1, d)).reshape(values.shape)
+            accept = heights > values - rng.standard_exponential(values.shape)
             points[accept], values[accept] = trial[accept], heights[accept]
-            scales[j] *= np.exp(4 * (accept.mean() - 0.4))
-    return points
+            accepted[:, j] = accept.mean(axis=1)
+        scales *= np.exp(4 * (accepted - 0.4))
+        masses = values.mean(axis=1) + np.log(scales).sum(axis=1)
+        calm = (abs(accepted - 0.4) < 0.3).all(axis=1) & (values.mean(axis=1) < before + 0.2)
+        if sweep >= 4 * d and calm[masses.argmax()]:
+            break
+    centres = np.median(points, axis=1)
+    offsets = ((points - centres[:, None]) / scales[:, None]).clip(-1e3, 1e3)
+    shapes = (offsets.mT @ offsets + d * np.eye(d) / 4) / CROWD
+    return centres, scales[:, :, None] * np.linalg.cholesky(shapes), masses

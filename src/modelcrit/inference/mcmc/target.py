@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, BoolArray
+from modelcrit.errors import InputError, listing
 from modelcrit.inference.density import Density
 
 BATCH = 4096
 MOST_INVALID_KEPT = 20_000
+FURTHEST = 1e100
+PROPER_PRIORS = "Give those parameters proper priors, or fix any that the data do not identify."
 
 
 class Target:
@@ -35,3 +38,17 @@ class Target:
             values[invalid] = -np.inf
             self.invalid = np.concatenate([self.invalid[-MOST_INVALID_KEPT:], points[invalid]])
         return values
+
+    def names(self, coordinates: BoolArray) -> str:
+        """The parameters that these free coordinates move, for a message."""
+        moved = np.not_equal(*self.density.transform.to_natural(np.outer([0, 1], coordinates) + 0.1))
+        return listing(np.compress(moved, self.density.evaluator.layout.names).tolist())
+
+    def refuse_drift(self, points: Array) -> None:
+        """Raise if points of high weight are on their way to infinity."""
+        gone = ~(np.abs(points) < FURTHEST).all(axis=0)
+        if gone.any():
+            raise InputError(
+                f"The draws of {self.names(gone)} in {self.density.evaluator.name} drift off to "
+                f"infinity, so the posterior is improper. {PROPER_PRIORS}"
+            )

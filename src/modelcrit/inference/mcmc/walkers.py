@@ -7,6 +7,7 @@ random walk with the local scale and shape; long ones make use of a mixture that
 
 import math
 
+import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
@@ -14,6 +15,7 @@ from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
 from modelcrit.inference.mcmc.target import Target
+from modelcrit.inference.optimise import Maximum
 
 WALKERS = 64
 LEAST_DRAWS_EACH = 60
@@ -22,24 +24,21 @@ MOST_WALKER_R_HAT = 1.05
 STEP_SIZES = np.array([1, 1, 0.75, 0.5, 0.3, 0.17, 0.08, 0.03])
 
 
-def count_walkers(goal: Goal) -> int:
-    each = min(math.ceil(WALKERS / goal.chains), goal.length // LEAST_DRAWS_EACH)
-    return goal.chains * max(each, 1)
-
-
 def sample_by_walking(
-    target: Target, mixture: Mixture, starts: Array, goal: Goal, rng: np.random.Generator
+    target: Target, mixture: Mixture, modes: list[Maximum], goal: Goal, rng: np.random.Generator
 ) -> Chains:
     """Run in ever longer windows, tuning between them, then with the tuning frozen.
 
     Only draws made since the last tuning are kept. A chain is its walkers' draws, end to end.
     """
-    walkers = _Walkers(target, mixture, starts, rng)
-    count, d = starts.shape
+    count = goal.chains * min(math.ceil(WALKERS / goal.chains), goal.length // LEAST_DRAWS_EACH)
+    d = target.n_free
+    walkers = _Walkers(target, mixture, _starts(target, mixture, modes, count, rng), rng)
     each = math.ceil(goal.total / count)
     steps = 2 * LEAST_DRAWS_EACH
     while True:
         history = walkers.walk(steps, records=min(steps, 4 * LEAST_DRAWS_EACH))
+        target.refuse_drift(walkers.points)
         recent = history[:, history.shape[1] // 4 :]
         ess = max(judge(recent[..., :d], recent[..., d]).ess, count)
         left = (target.budget - target.spent) // count
@@ -63,6 +62,18 @@ def sample_by_walking(
         if chains.meet(goal) or more <= 0:
             return chains
         history = np.concatenate([history, walkers.walk(more * thin, records=more)], axis=1)
+
+
+def _starts(
+    target: Target, mixture: Mixture, modes: list[Maximum], count: int, rng: np.random.Generator
+) -> Array:
+    """Possible points from all components alike, so that walkers must agree on each one's mass."""
+    even = attrs.evolve(mixture, shares=np.full(len(mixture.shares), 1 / len(mixture.shares)))
+    points = even.draw(rng, 16 * count)
+    points = points[target(points) > -np.inf]
+    if not len(points):
+        points = np.array([mode.free for mode in modes])
+    return points[np.arange(count) % len(points)]
 
 
 class _Walkers:
