@@ -26,10 +26,14 @@ def _signed(name: str, lower: float, upper: float, spread: float) -> Slot:
 
 
 def _location_scale(name: str, law: Law, scipy: str) -> Family:
-    return Family(name, (LOCATION, SCALE), through(law, maps.LINEAR, 2), matching_quantiles(), scipy)
+    return Family(
+        name, (LOCATION, SCALE), through(law, maps.LINEAR, 2), matching_quantiles(), scipy
+    )
 
 
-def _hosking(name: str, law: Law, limits: tuple[float, float], scipy: str, sign: str = "") -> Family:
+def _hosking(
+    name: str, law: Law, limits: tuple[float, float], scipy: str, sign: str = ""
+) -> Family:
     slots = (LOCATION, SCALE, _signed("shape", *limits, spread=0.5))
     start = matching_quantiles([shape for shape in SHAPES if shape > limits[0]])
     law = through(law, maps.HOSKING, 3)
@@ -44,7 +48,9 @@ def _log_power(
         lambda shape, size: (shape, np.log(size) / (rate_power * shape if rate_power else 1)),
     )
     slots, start = (SHAPE, RATE if rate_power else SCALE), starts.log_power(mean, sd, rate_power)
-    return Family(name, slots, law, start, scipy, "positive", meaning=meaning, rate_power=rate_power)
+    return Family(
+        name, slots, law, start, scipy, "positive", meaning=meaning, rate_power=rate_power
+    )
 
 
 _GAMMA = through(laws.LOG_GAMMA, maps.LOG_POWER, 2)

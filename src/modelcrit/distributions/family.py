@@ -80,9 +80,17 @@ class Family:
         lower = -np.inf if self.support in ("real", "integer") else 0.0
         return lower, 1.0 if self.support == "unit" else np.inf
 
+    def admits(self, x: Values) -> Values:
+        """Whether each value lies in `support`."""
+        lower, upper = self.range
+        inside = (x >= lower if self.support in ("non-negative", "count") else x > lower) & (
+            x < upper
+        )
+        return inside & (x % 1 == 0) if self.discrete else inside
+
     def logpdf(self, x: Values, *theta: Values) -> Values:
-        """The law's log density, with -inf for NaN."""
-        return np.fmax(self.law.logpdf(x, *theta), -np.inf)
+        """The log density or mass, which is -inf outside the support."""
+        return np.where(self.admits(x), np.fmax(self.law.logpdf(x, *theta), -np.inf), -np.inf)
 
     def log_interval(self, lower: Values, upper: Values, *theta: Values) -> Values:
         """log P(lower < X <= upper)."""

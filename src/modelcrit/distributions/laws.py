@@ -280,7 +280,9 @@ def _rice_quantile(below: Values, above: Values, b: Values) -> Values:
     return _positive_quantile(_rice_log_tail, low, np.log(b + rayleigh), below, above, b)
 
 
-def _positive_quantile(log_tail: Formula, log_low: Values, log_high: Values, *rest: Values) -> Values:
+def _positive_quantile(
+    log_tail: Formula, log_low: Values, log_high: Values, *rest: Values
+) -> Values:
     def in_logs(upper: bool, log_x: Values, *shapes: Values) -> Values:
         return log_tail(upper, np.exp(log_x), *shapes)
 

@@ -1,6 +1,7 @@
 """One likelihood for every family and every kind of record."""
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,6 +11,7 @@ from modelcrit.distributions.family import Family
 from modelcrit.distributions.special import Values
 from modelcrit.distributions.uncertain import UncertainRecord
 from modelcrit.errors import InputError, count, listing
+from modelcrit.model.evaluator import check_observations
 from modelcrit.model.observations import Kind, Observations
 
 SUPPORTS = {
@@ -19,6 +21,25 @@ SUPPORTS = {
     "count": "whole numbers from 0 up",
     "integer": "whole numbers",
 }
+
+
+def as_records(data: Any) -> Observations:
+    """The data as observations with one record per unit."""
+    records = data if isinstance(data, Observations) else Observations(data)
+    check_observations(records)
+    if records.unit is not None or (records.kind == Kind.UNKNOWN).any():
+        raise InputError(
+            f"A distribution is fitted to one known value per unit, and these are {records} of "
+            f"shape {records.values.shape}. Give one column; fit.grouped(labels) joins units later."
+        )
+    if records.log_jacobian is not None:
+        raise InputError(
+            "The observations have a log_jacobian, but a distribution is fitted to the values "
+            "themselves. Leave it out; families such as 'lognormal' include their own."
+        )
+    if records.errors is None and (records.kind == Kind.UNCERTAIN).any():
+        raise InputError("Saved uncertain records lack their distributions. Make them again.")
+    return records
 
 
 def check_records(family: Family, data: Observations) -> None:
@@ -37,9 +58,7 @@ def check_records(family: Family, data: Observations) -> None:
         )
     if family.support == "real":
         return
-    closed = family.support in ("non-negative", "count")
-    wrong = (x < low if closed else x <= low) | (x >= high)
-    wrong = (kind == Kind.EXACT) & (wrong | (x % 1 != 0) if family.discrete else wrong)
+    wrong = (kind == Kind.EXACT) & ~family.admits(x)
     if kind.any():
         lower, upper = ends(data)
         if family.discrete:
@@ -133,7 +152,9 @@ class Likelihood:
 
     def __call__(self, thetas: Array) -> Array:
         """(m, p) to (m, n), with -inf where a record or a parameter is impossible."""
-        valid = ((self._lower <= thetas) & (thetas <= self._upper) & np.isfinite(thetas)).all(axis=1)
+        valid = ((self._lower <= thetas) & (thetas <= self._upper) & np.isfinite(thetas)).all(
+            axis=1
+        )
         if not valid.all():
             found = self(thetas[valid])
             terms = np.full((len(thetas), found.shape[1]), -np.inf)

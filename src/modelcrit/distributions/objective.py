@@ -145,11 +145,17 @@ ROUTES: dict[str, Routes] = {
     "student-t": {
         "independence-jeffreys": Route(
             kernels.student_independence,
-            Condition(lambda e: (e.events > 1) & (e.ties == 1), "two or more exact values, none tied"),
+            Condition(
+                lambda e: (e.events > 1) & (e.ties == 1), "two or more exact values, none tied"
+            ),
             _infinite("df"),
         )
     },
-    "exponential": {**_coinciding(_exponential(-1)), "mdi": _exponential(1), "flat": _exponential(0)},
+    "exponential": {
+        **_coinciding(_exponential(-1)),
+        "mdi": _exponential(1),
+        "flat": _exponential(0),
+    },
     "gamma": {
         "jeffreys": _gamma(excess),
         "first-rule": Route(_reciprocal, VARIED),
@@ -174,7 +180,9 @@ ROUTES: dict[str, Routes] = {
         **_coinciding(_DHILLON),
         "reference-shape": _DHILLON,
         "reference-rate": Route(
-            lambda shape, rate: _reciprocal(shape, rate) - half_log(np.pi**2 + 3 + 3 * log(rate) ** 2),
+            lambda shape, rate: (
+                _reciprocal(shape, rate) - half_log(np.pi**2 + 3 + 3 * log(rate) ** 2)
+            ),
             OUTLIVED,
             _DHILLON_MEANS,
         ),
@@ -244,8 +252,13 @@ def _when_fixed(family: Family, fixed: Fixed) -> Routes:
     if (name, held) == ("negative-binomial", ("size",)):
         means = _uncertified(lambda e: e.events * fixed["size"] > 1, "mean")
         exact = conjugate.negative_binomial(fixed["size"])
-        jeffreys = Route(lambda m, size: -half_log(m) - half_log(m + size), _events(1), means, exact)
-        return {**_coinciding(jeffreys), "mdi": Route(kernels.negative_binomial_mdi, _events(1), means)}
+        jeffreys = Route(
+            lambda m, size: -half_log(m) - half_log(m + size), _events(1), means, exact
+        )
+        return {
+            **_coinciding(jeffreys),
+            "mdi": Route(kernels.negative_binomial_mdi, _events(1), means),
+        }
     if name in LOCATION_SCALE and held == ("scale",):
         means = _uncertified(lambda e: e.events > (name == "cauchy"), "location")
         route = Route(FLAT.kernel, _events(1), means)

@@ -10,8 +10,12 @@ LARGEST_COUNT = 2.0**53
 def _shortfall(log_tail: Formula, x: Values, below: Values, above: Values, *rest: Values) -> Values:
     """Rises with x and is 0 at the quantile. The smaller tail is used, since it has the digits."""
     gap = np.zeros(np.shape(x))
-    gap = patched(gap, below <= above, lambda p, *a: log_tail(False, *a) - np.log(p), below, x, *rest)
-    return patched(gap, below > above, lambda p, *a: np.log(p) - log_tail(True, *a), above, x, *rest)
+    gap = patched(
+        gap, below <= above, lambda p, *a: log_tail(False, *a) - np.log(p), below, x, *rest
+    )
+    return patched(
+        gap, below > above, lambda p, *a: np.log(p) - log_tail(True, *a), above, x, *rest
+    )
 
 
 def continuous_quantile(
@@ -30,7 +34,9 @@ def continuous_quantile(
     return np.where(found.success & (below > 0) & (above > 0), found.x, end)
 
 
-def count_quantile(log_tail: Formula, low: Values, below: Values, above: Values, *rest: Values) -> Values:
+def count_quantile(
+    log_tail: Formula, low: Values, below: Values, above: Values, *rest: Values
+) -> Values:
     """The smallest whole x, from `low` on, with at least the probability `below` at or under it."""
     low, *arguments = np.broadcast_arrays(low, below, above, *rest)
 

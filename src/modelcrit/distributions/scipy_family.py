@@ -49,7 +49,9 @@ def from_scipy(given: Any) -> Family | None:
 
 
 def _shapes(source: Any) -> tuple[Slot, ...]:
-    if not hasattr(source, "_shape_info"):  # a user's subclass, whose shapes SciPy takes as positive
+    if not hasattr(
+        source, "_shape_info"
+    ):  # a user's subclass, whose shapes SciPy takes as positive
         return tuple(Slot(name) for name in (source.shapes or "").replace(",", " ").split())
     return tuple(
         Slot(shape.name, *map(float, shape.endpoints), whole=shape.integrality)

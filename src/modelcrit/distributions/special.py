@@ -81,7 +81,9 @@ def gauss_legendre(order: int) -> tuple[Array, Array]:
     return (nodes + 1) / 2, weights / 2
 
 
-def log_integral(logpdf: Formula, start: Values, width: Values, order: int, *rest: Values) -> Values:
+def log_integral(
+    logpdf: Formula, start: Values, width: Values, order: int, *rest: Values
+) -> Values:
     """The log of a smooth density's integral from `start` over a signed `width`."""
     nodes, weights = gauss_legendre(order)
     start, width, *columns = (np.asarray(a)[..., None] for a in (start, width, *rest))

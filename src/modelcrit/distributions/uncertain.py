@@ -39,7 +39,7 @@ class UncertainRecord:
         """Each parameter is a column with m rows. Returns (m,)."""
         # The trapezoid rule in the record's normal scores converges geometrically where the
         # family's density is smooth on their scale, so the rule with every other node checks it.
-        heights = _logpdf(family, self._nodes, *theta)
+        heights = family.logpdf(self._nodes, *theta)
         top = heights.max(axis=1)
         terms = np.exp(heights - top[:, None]) * WEIGHTS
         total = terms.sum(axis=1)
@@ -85,7 +85,9 @@ class UncertainRecord:
         row, at = np.nonzero((cuts[:, :-1] < cuts[:, 1:]) & (mass > -np.inf) & ~negligible)
         return row, cuts[row, at], cuts[row, at + 1]
 
-    def _panels(self, family: Family, low: Array, high: Array, *theta: Array) -> tuple[Array, Array]:
+    def _panels(
+        self, family: Family, low: Array, high: Array, *theta: Array
+    ) -> tuple[Array, Array]:
         """The logs of each panel's integral and of its error.
 
         The integral is the family's exact mass times a weighted mean of the record's density, so
@@ -95,7 +97,7 @@ class UncertainRecord:
         width = high - low
         x = low[:, None] + width[:, None] * np.concatenate([nodes, rough_nodes, [1e-9, 1 - 1e-9]])
         record = np.clip(np.nan_to_num(self._error.logpdf(x), nan=-np.inf), -1e300, 700)
-        model = np.clip(_logpdf(family, x[:, :-2], *theta), -1e300, 1e300)
+        model = np.clip(family.logpdf(x[:, :-2], *theta), -1e300, 1e300)
         model += np.log(np.concatenate([weights, rough_weights]))
         mass = family.log_interval(low, high, *(column[:, 0] for column in theta))
         model -= (top := model.max(axis=1, keepdims=True))
@@ -110,8 +112,3 @@ class UncertainRecord:
         # Where the product is far below its factors' peaks, it may hide between the nodes.
         error = np.where(mean < highest - 20, 1, error)
         return np.fmax(mass + mean, -np.inf), mass + highest + np.log(error)
-
-
-def _logpdf(family: Family, x: Array, *theta: Array) -> Values:
-    lower, upper = family.range
-    return np.where((lower < x) & (x < upper), family.logpdf(x, *theta), -np.inf)

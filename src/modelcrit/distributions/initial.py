@@ -1,0 +1,94 @@
+"""Checks the fixed parameters, and finds rough values for the others."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.distributions.family import Family, Fixed
+from modelcrit.distributions.likelihood import Likelihood
+from modelcrit.errors import InputError, listing
+from modelcrit.model.observations import Kind, Observations
+
+MOST_SCORED = 2000  # records on which the candidates are ranked
+
+
+def by_parameter(family: Family, given: Any, keyword: str) -> dict[str, Any]:
+    """A user's mapping, in the family's order and spelling."""
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"{keyword} is {given!r}. Give a mapping by parameter name: {', '.join(family.names)}."
+        )
+    spelt = {"location" if key == "loc" else key: value for key, value in given.items()}
+    if unknown := [key for key in spelt if key not in family.names]:
+        raise InputError(
+            f"{keyword} names {unknown[0]!r}, but the parameters of {family.name} are "
+            f"{', '.join(family.names)}."
+        )
+    return {name: spelt[name] for name in family.names if name in spelt}
+
+
+def check_fixed(family: Family, given: Any) -> dict[str, float]:
+    fixed = by_parameter(family, {} if given is None else given, "fixed")
+    for slot in family.slots:
+        value = fixed.get(slot.name)
+        if slot.name not in fixed:
+            if slot.whole:
+                raise InputError(
+                    f"{slot.name} of {family.name} is a whole number, which cannot be estimated. "
+                    f"Give it: fixed={{{slot.name!r}: ...}}."
+                )
+            continue
+        number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
+        closed = slot.name == "noncentrality" or (family.source and slot.name != "scale")
+        inside = slot.lower < number < slot.upper or (closed and number in (slot.lower, slot.upper))
+        if not (inside and np.isfinite(number)) or (slot.whole and number % 1):
+            raise InputError(
+                f"fixed has {slot.name} = {value!r}. Give a {'whole ' * slot.whole}number between "
+                f"{slot.lower:g} and {slot.upper:g}."
+            )
+        fixed[slot.name] = number
+    return fixed
+
+
+def rough_estimate(likelihood: Likelihood, data: Observations, fixed: Fixed) -> Array:
+    """The likeliest of the family's candidate starts."""
+    family = likelihood.family
+    with np.errstate(all="ignore"):
+        proposed = family.starts(family, _sample(family, data), fixed)
+    columns = [fixed.get(name, value) for name, value in zip(family.names, proposed, strict=True)]
+    candidates = np.column_stack(np.broadcast_arrays(*columns)).astype(float)
+    usable = np.isfinite(candidates).all(axis=1)
+    if family.rate_power:
+        usable &= candidates[:, 1] > 0
+    if not usable.any():
+        raise InputError(
+            f"The parameters of {family.name} ({listing(family.names)}) are beyond floating point "
+            "for values of this size. Change their unit"
+            + (f", or note that {family.meaning}." if family.rate_power else ".")
+        )
+    candidates = candidates[usable]
+    if len(candidates) > 1:
+        if len(data) > MOST_SCORED:
+            ranks = np.linspace(0, len(data) - 1, MOST_SCORED).astype(np.intp)
+            likelihood = Likelihood(family, data.subset(np.argsort(data.values)[ranks]))
+        with np.errstate(all="ignore"):
+            return np.asarray(candidates[likelihood(candidates).sum(axis=1).argmax()])
+    return np.asarray(candidates[0])
+
+
+def _sample(family: Family, data: Observations) -> Array:
+    """Sorted values that stand for the records, inside the support and not all equal."""
+    x, (low, high) = data.values, family.range
+    if (wide := (data.kind == Kind.INTERVAL) | (data.kind == Kind.UNCERTAIN)).any():
+        lower, upper = np.maximum(data.lower[wide], low), np.minimum(data.upper[wide], high)
+        x = np.concatenate([x[~wide], 0.75 * lower + 0.25 * upper, 0.25 * lower + 0.75 * upper])
+    if family.discrete:
+        return np.sort(np.maximum(x, low))
+    x = np.sort(x[(low < x) & (x < high)])
+    if len(x) and x[0] < x[-1]:
+        return x
+    value = x[0] if len(x) and x[0] else 0.5
+    return np.sort([value / 2, value, min(1.5 * value, (value + high) / 2)])

@@ -1,0 +1,226 @@
+"""The prior of a distribution model: objective, weak or the user's, with any priors on quantiles."""
+
+import inspect
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import special
+
+from modelcrit.arrays import Array
+from modelcrit.distributions.catalogue import spelling
+from modelcrit.distributions.evidence import Evidence
+from modelcrit.distributions.family import Family, Fixed, Slot
+from modelcrit.distributions.initial import by_parameter
+from modelcrit.distributions.laws import NORMAL
+from modelcrit.distributions.objective import Route, routes
+from modelcrit.distributions.special import Values
+from modelcrit.errors import InputError
+from modelcrit.model.parameter import Parameter
+
+WEAK, OWN = "weak", "user-defined"
+LOCATION_SPREAD = 10.0  # in rough scales
+LOG_SPREAD = 2.5
+DEFAULT_DF = 10.0
+
+
+@attrs.frozen
+class WeakPrior:
+    """A normal law for a parameter, for the log of its distance from a bound, or for its logit."""
+
+    centre: float
+    spread: float
+    lower: float = -np.inf
+    upper: float = np.inf
+
+    def _logs(self, x: Values) -> tuple[Values, Values]:
+        above = np.log(x - self.lower) if self.lower > -np.inf else 0.0
+        return above, np.log(self.upper - x) if self.upper < np.inf else 0.0
+
+    def _score(self, x: Values) -> Values:
+        if np.isinf([self.lower, self.upper]).all():
+            return (x - self.centre) / self.spread
+        return (np.subtract(*self._logs(x)) - np.subtract(*self._logs(self.centre))) / self.spread
+
+    def logpdf(self, x: Values) -> Values:
+        width = self.upper - self.lower
+        constant = np.log((width if width < np.inf else 1) / self.spread)
+        with np.errstate(all="ignore"):
+            return np.fmax(
+                NORMAL.logpdf(self._score(x)) - np.add(*self._logs(x)) + constant, -np.inf
+            )
+
+    def cdf(self, x: Values) -> Values:
+        return special.ndtr(self._score(x))
+
+    def ppf(self, p: Values) -> Values:
+        step = self.spread * special.ndtri(p)
+        if np.isfinite([self.lower, self.upper]).all():
+            share = special.expit(np.subtract(*self._logs(self.centre)) + step)
+            return self.lower + (self.upper - self.lower) * share
+        if self.lower > -np.inf:
+            return self.lower + (self.centre - self.lower) * np.exp(step)
+        if self.upper < np.inf:
+            return self.upper - (self.upper - self.centre) * np.exp(-step)
+        return self.centre + step
+
+    def __str__(self) -> str:
+        kind = ("normal", "lognormal", "logit-normal")[np.isfinite([self.lower, self.upper]).sum()]
+        return f"{kind}(median {self.centre:.4g}, sd {self.spread:.4g})"
+
+
+@attrs.frozen(eq=False)
+class Prior:
+    """What was asked for, resolved against a family.
+
+    Attributes:
+        name: An objective route, "weak" or "user-defined".
+        own: The user's priors by parameter. The other parameters have weak ones.
+        joint: The user's joint log density.
+        on_quantiles: Densities of quantiles, by probability, which multiply the rest.
+    """
+
+    family: Family
+    fixed: Fixed
+    name: str
+    own: Mapping[str, Any] = attrs.field(factory=dict)
+    joint: Any = None
+    on_quantiles: Mapping[float, Any] = attrs.field(factory=dict)
+
+    @property
+    def route(self) -> Route | None:
+        return routes(self.family, self.fixed).get(self.name)
+
+    @property
+    def weak_names(self) -> list[str]:
+        """The parameters that have the weak prior."""
+        if self.name not in (WEAK, OWN) or self.joint is not None:
+            return []
+        return [n for n in self.family.names if n not in self.own and n not in self.fixed]
+
+    @property
+    def _weak_rate(self) -> bool:
+        """The weak prior of such a rate is that of the scale it stands for, so it is joint."""
+        return bool(self.family.rate_power) and "rate" in self.weak_names
+
+    @property
+    def separable(self) -> bool:
+        """Whether it is wholly in the parameters' own priors."""
+        joint = self.name not in (WEAK, OWN) or self.joint is not None
+        return not (joint or self.on_quantiles or self._weak_rate)
+
+    def parameters(self, rough: Array) -> tuple[Parameter, ...]:
+        weak, parameters = self.weak_names, []
+        for slot, value in zip(self.family.slots, rough, strict=True):
+            held, prior = slot.name in self.fixed, self.own.get(slot.name)
+            lower, upper = (not held and slot.limits) or (slot.lower, slot.upper)
+            if slot.name in weak and not (self._weak_rate and slot.name == "rate"):
+                prior = _weak(slot, value, rough)
+            start = {"fixed" if held else "initial": float(value)}
+            parameters.append(Parameter(slot.name, lower=lower, upper=upper, prior=prior, **start))  # type: ignore[arg-type]
+        return tuple(parameters)
+
+    def joint_term(self, theta: Array, rough: Array) -> Values:
+        """The log prior beyond the parameters' own, at the (m, p) `theta`."""
+        total = np.zeros(len(theta))
+        if route := self.route:
+            total += route.kernel(*theta.T)
+        if self.joint is not None:
+            total += self._own_joint(theta)
+        if self._weak_rate:
+            power = self.family.rate_power
+            log_scales = [np.log(rate) / (power * shape) for shape, rate in (theta.T, rough)]
+            total += NORMAL.logpdf(np.subtract(*log_scales) / LOG_SPREAD)
+            total -= np.log(LOG_SPREAD * theta[:, 0]) + np.log(theta[:, 1])
+        for p, density in self.on_quantiles.items():
+            total += density.logpdf(self.family.law.quantile(p, 1 - p, *theta.T))
+        return np.fmax(total, -np.inf)
+
+    def _own_joint(self, theta: Array) -> Values:
+        named = dict(zip(self.family.names, theta.T, strict=True))
+        if not hasattr(self.joint, "logpdf"):
+            return self.joint(**{name: named[name] for name in _takes(self.joint, self.family)})
+        free = np.column_stack([named[name] for name in named if name not in self.fixed])
+        return np.reshape(self.joint.logpdf(free), len(theta))
+
+
+def _weak(slot: Slot, value: float, rough: Array) -> WeakPrior:
+    if slot.name == "location":
+        return WeakPrior(value, LOCATION_SPREAD * rough[1])
+    if slot.spread:
+        return WeakPrior(0.0, slot.spread)
+    student = slot.name == "df" and len(rough) > 1
+    return WeakPrior(DEFAULT_DF if student else value, LOG_SPREAD, slot.lower, slot.upper)
+
+
+def choose_prior(
+    family: Family, fixed: Fixed, asked: Any, on_quantiles: Any, evidence: Evidence
+) -> Prior:
+    prior = Prior(family, fixed, OWN, on_quantiles=_check_quantile_priors(family, on_quantiles))
+    if asked is None:
+        reference = routes(family, fixed).get("reference")
+        certified = reference is not None and reference.proper.holds(evidence)[-1]
+        return attrs.evolve(prior, name="reference" if certified else WEAK)
+    if isinstance(asked, str):
+        return attrs.evolve(prior, name=_route_name(family, fixed, asked))
+    if isinstance(asked, Mapping):
+        own = by_parameter(family, asked, "prior")
+        if both := [name for name in own if name in fixed]:
+            raise InputError(f"{both[0]} is both fixed and given a prior. Choose one.")
+        return attrs.evolve(prior, own=own)
+    free = [name for name in family.names if name not in fixed]
+    if hasattr(asked, "logpdf") and getattr(asked, "dim", 1) == len(free):
+        if hasattr(asked, "dim"):
+            return attrs.evolve(prior, joint=asked)
+        return attrs.evolve(prior, own={free[0]: asked})
+    if hasattr(asked, "logpdf") or not callable(asked) or not _takes(asked, family):
+        raise InputError(
+            f"prior is {asked!r}. Give a name; SciPy distributions by parameter, as in "
+            f"{{{family.names[-1]!r}: stats.lognorm(1)}}; a multivariate one for {', '.join(free)}; "
+            f"or a log density of arrays that takes them by name: lambda {', '.join(free)}: ..."
+        )
+    return attrs.evolve(prior, joint=asked)
+
+
+def _takes(function: Any, family: Family) -> list[str]:
+    """The parameters that a user's joint prior takes by name; none if it needs anything else."""
+    arguments = inspect.signature(function).parameters.values()
+    if any(a.kind is a.VAR_KEYWORD for a in arguments):
+        return family.names
+    if any(a.default is a.empty and a.name not in family.names for a in arguments):
+        return []
+    return [a.name for a in arguments if a.name in family.names]
+
+
+def _route_name(family: Family, fixed: Fixed, asked: str) -> str:
+    choices = [*routes(family, fixed), WEAK]
+    if name := {spelling(choice): choice for choice in choices}.get(spelling(asked)):
+        return name
+    cause = "it is unknown, or its posterior is improper or not proved proper"
+    if spelling(asked) == "reference" and any(c.startswith("reference-") for c in choices):
+        cause = "that is ambiguous, since it depends on which parameter is of interest"
+    held = f" with {', '.join(fixed)} fixed" * bool(fixed)
+    raise InputError(
+        f"There is no prior {asked!r} for {family.name}{held}: {cause}. Choose from "
+        f"{', '.join(choices)}, or give your own."
+    )
+
+
+def _check_quantile_priors(family: Family, given: Any) -> dict[float, Any]:
+    if given is None:
+        return {}
+    valid = isinstance(given, Mapping) and all(
+        isinstance(p, Real)
+        and 0 < float(p) < 1
+        and hasattr(d, "logpdf")
+        and not hasattr(d, "freeze")
+        for p, d in given.items()
+    )
+    if not valid or family.discrete:
+        raise InputError(
+            f"quantile_prior is {given!r}. For a continuous family, map a probability of not being "
+            "exceeded to a density: {1 - 1 / 500: stats.norm(480, 80)} for the 500-year level."
+        )
+    return {float(p): density for p, density in given.items()}
