@@ -7,9 +7,8 @@ import numpy as np
 from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import listing
 from modelcrit.inference.mcmc.goal import MOST_R_HAT, Chains, Goal
-from modelcrit.inference.mcmc.starts import normal_approximations
+from modelcrit.inference.mcmc.search import Mode, normal_approximations
 from modelcrit.inference.mcmc.target import PROPER_PRIORS, Target
-from modelcrit.inference.optimise import Maximum, Status
 
 
 def doubts(target: Target, chains: Chains, goal: Goal) -> tuple[str, ...]:
@@ -47,14 +46,14 @@ def _beyond_precision(target: Target, points: Array) -> BoolArray:
     return np.asarray(rounded.any(axis=0))
 
 
-def notes(target: Target, chains: Chains, modes: list[Maximum]) -> tuple[str, ...]:
+def notes(target: Target, chains: Chains, modes: list[Mode]) -> tuple[str, ...]:
     """Lesser findings."""
     points = chains.points.reshape(-1, target.n_free)
     return (*_several_modes(target, points, modes), *_invalid_values(target, points))
 
 
-def _several_modes(target: Target, points: Array, modes: list[Maximum]) -> Iterator[str]:
-    peaks = [mode for mode in modes if mode.status is Status.REGULAR]
+def _several_modes(target: Target, points: Array, modes: list[Mode]) -> Iterator[str]:
+    peaks = [mode for mode in modes if mode.regular]
     if len(peaks) < 2:
         return
     nearest = normal_approximations(peaks).distances(points).argmin(axis=0)

@@ -10,7 +10,7 @@ from modelcrit.inference.density import Density
 from modelcrit.inference.mcmc import findings
 from modelcrit.inference.mcmc.goal import Goal
 from modelcrit.inference.mcmc.independence import sample_independently
-from modelcrit.inference.mcmc.starts import find_modes, first_mixture
+from modelcrit.inference.mcmc.modes import find_modes, first_mixture
 from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.mcmc.walkers import sample_by_walking
 from modelcrit.model.draws import Draws

@@ -31,13 +31,16 @@ class Target:
         for start in range(0, len(points), batch):
             rows = points[start : start + batch]
             values[start : start + batch] = self.density(rows)
-            self._advance(len(rows))
-        self.spent += len(points)
+            self.count(len(rows))
         invalid = ~(values < np.inf)
         if invalid.any():
             values[invalid] = -np.inf
             self.invalid = np.concatenate([self.invalid[-MOST_INVALID_KEPT:], points[invalid]])
         return values
+
+    def count(self, evaluations: int) -> None:
+        self.spent += evaluations
+        self._advance(evaluations)
 
     def names(self, coordinates: BoolArray) -> str:
         """The parameters that these free coordinates move, for a message."""

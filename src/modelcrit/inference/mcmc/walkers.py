@@ -14,8 +14,8 @@ from modelcrit.arrays import Array
 from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
+from modelcrit.inference.mcmc.search import Mode
 from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.optimise import Maximum
 
 WALKERS = 64
 LEAST_DRAWS_EACH = 60
@@ -25,7 +25,7 @@ STEP_SIZES = np.array([1, 1, 0.75, 0.5, 0.3, 0.17, 0.08, 0.03])
 
 
 def sample_by_walking(
-    target: Target, mixture: Mixture, modes: list[Maximum], goal: Goal, rng: np.random.Generator
+    target: Target, mixture: Mixture, modes: list[Mode], goal: Goal, rng: np.random.Generator
 ) -> Chains:
     """Run in ever longer windows, tuning between them, then with the tuning frozen.
 
@@ -65,7 +65,7 @@ def sample_by_walking(
 
 
 def _starts(
-    target: Target, mixture: Mixture, modes: list[Maximum], count: int, rng: np.random.Generator
+    target: Target, mixture: Mixture, modes: list[Mode], count: int, rng: np.random.Generator
 ) -> Array:
     """Possible points from all components alike, so that walkers must agree on each one's mass."""
     even = attrs.evolve(mixture, shares=np.full(len(mixture.shares), 1 / len(mixture.shares)))

@@ -2,57 +2,55 @@
 
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, BoolArray
 from modelcrit.inference.mcmc.mixture import Mixture
+from modelcrit.inference.mcmc.search import Mode, normal_approximations, on_a_peak, search
 from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.optimise import Maximum, Status, find_maximum
 from modelcrit.model.parameter import quantiles
 
 CLIMBING_STEPS = 8
 STEP_LENGTHS = 4.0 ** np.arange(-5, 2)
-MOST_SEARCHES = 6
+MOST_MODES, MOST_FRUITLESS = 8, 3
 CROWD, MOST_SWEEPS = 32, 40
 # A mode is ignored if its log mass is this far below the greatest.
 NEGLIGIBLE = 15.0
 
 
-def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> list[Maximum]:
-    """The distinct maxima that the starts lead to. `near` is in free units."""
+def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> list[Mode]:
+    """The distinct maxima that the starts lead to. `near` is in free coordinates."""
     start = None
     if near is not None:
         near = near[rng.choice(len(near), 16)]
         start = near[target(near).argmax()]
-    modes = [find_maximum(target.density, start, thorough=False)]
-    points = _dispersed(target, modes[0], rng) if near is None else near
-    points, values = _climb(target, modes[0], points)
-    for _ in range(MOST_SEARCHES):
+    first = search(target, start, [], target.budget // 12)
+    assert first is not None
+    modes, fruitless = [first], 0
+    points, values = _climb(target, first, _dispersed(target, first, rng) if near is None else near)
+    while len(points) and fruitless < MOST_FRUITLESS and len(modes) < MOST_MODES:
         apart = _across_a_valley(target, modes[-1], points, values)
         points, values = points[apart], values[apart]
         if not len(points):
             break
         best = values.argmax()
-        found = find_maximum(target.density, points[best], thorough=False)
+        peaks = [mode for mode in modes if mode.regular]
+        found = search(target, points[best], peaks, target.budget // 40)
         points, values = np.delete(points, best, axis=0), np.delete(values, best)
-        here = found.free[None], np.array([found.value])
-        if all(_across_a_valley(target, mode, *here)[0] for mode in modes):
+        if found is not None and all(
+            _across_a_valley(target, mode, found.free[None], np.array([found.value]))[0]
+            for mode in modes
+        ):
             modes.append(found)
+        fruitless += found is not modes[-1] or not modes[-1].regular
     return modes
 
 
-def normal_approximations(modes: list[Maximum]) -> Mixture:
-    """A component with each mode's centre and curvature, in equal shares."""
-    centres = np.array([mode.free for mode in modes])
-    roots = np.linalg.cholesky([mode.covariance for mode in modes])
-    return Mixture(np.full(len(modes), 1 / len(modes)), centres, roots, df=200)
-
-
 def first_mixture(
-    target: Target, modes: list[Maximum], near: Array | None, rng: np.random.Generator
+    target: Target, modes: list[Mode], near: Array | None, rng: np.random.Generator
 ) -> Mixture:
     """A component for each mode that has mass. Shares are evened out, as the masses are rough."""
     at_modes = normal_approximations(modes)
     centres, roots = at_modes.centres, at_modes.roots
-    if all(mode.status is Status.REGULAR for mode in modes):
+    if all(mode.regular for mode in modes):
         log_volumes = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
         masses, df = [mode.value for mode in modes] + log_volumes, 10.0 + 4 * target.n_free
     else:
@@ -67,7 +65,7 @@ def first_mixture(
     return Mixture(shares / shares.sum(), centres[kept], roots[kept], df)
 
 
-def _dispersed(target: Target, mode: Maximum, rng: np.random.Generator) -> Array:
+def _dispersed(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
     """Starts far out on all sides, draws from the priors, and the mode under common symmetries."""
     d, density = target.n_free, target.density
     reach = np.array([[5], [15], [50]]) * rng.standard_normal((3, d)) / np.sqrt(d)
@@ -87,14 +85,14 @@ def _dispersed(target: Target, mode: Maximum, rng: np.random.Generator) -> Array
     return points[np.isfinite(points).all(axis=1)]
 
 
-def _climb(target: Target, mode: Maximum, points: Array) -> tuple[Array, Array]:
+def _climb(target: Target, mode: Mode, points: Array) -> tuple[Array, Array]:
     """Move all points uphill at once. Returns those that have not reached `mode`, with values."""
     d = target.n_free
     shape = normal_approximations([mode])
     root = shape.roots[0]
     values = target(points)
     for step in range(CLIMBING_STEPS + 1):
-        away = (values > -np.inf) & (shape.distances(points)[0] > 4 + d)
+        away = (values > -np.inf) & ~on_a_peak(shape, points)
         points, values = points[away], values[away]
         if not len(points) or step == CLIMBING_STEPS:
             break
@@ -109,7 +107,7 @@ def _climb(target: Target, mode: Maximum, points: Array) -> tuple[Array, Array]:
     return points, values
 
 
-def _across_a_valley(target: Target, mode: Maximum, points: Array, values: Array) -> Array:
+def _across_a_valley(target: Target, mode: Mode, points: Array, values: Array) -> BoolArray:
     """Whether the density dips on the straight way from each point to `mode`."""
     fractions = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.9])[:, None]
     path = points[:, None] + fractions * (mode.free - points)[:, None]

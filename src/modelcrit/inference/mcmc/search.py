@@ -1,0 +1,76 @@
+"""One climb by the optimiser, paid for from the sampler's budget."""
+
+import attrs
+import numpy as np
+
+from modelcrit.arrays import Array, BoolArray
+from modelcrit.inference.density import Density
+from modelcrit.inference.mcmc.mixture import Mixture
+from modelcrit.inference.mcmc.target import Target
+from modelcrit.inference.optimise import Status, find_maximum
+
+# A call has an overhead, so it counts as at least this many evaluations against the allowance.
+CALL_COST = 32
+
+
+@attrs.frozen(eq=False)
+class Mode:
+    """Where a climb ended. Unless that is a regular maximum, the covariance is a guess."""
+
+    free: Array
+    value: float
+    covariance: Array
+    regular: bool
+
+
+def normal_approximations(modes: list[Mode]) -> Mixture:
+    """A component with each mode's centre and curvature, in equal shares."""
+    centres = np.array([mode.free for mode in modes])
+    roots = np.linalg.cholesky([mode.covariance for mode in modes])
+    return Mixture(np.full(len(modes), 1 / len(modes)), centres, roots, df=200)
+
+
+def on_a_peak(peaks: Mixture, points: Array) -> BoolArray:
+    return np.asarray(peaks.distances(points).min(axis=0) < 4 + points.shape[1])
+
+
+def search(target: Target, start: Array | None, known: list[Mode], allowance: int) -> Mode | None:
+    """The mode above `start`, or None if that is one of the `known`."""
+    density = _Metered(target, normal_approximations(known) if known else None, allowance)
+    try:
+        found = find_maximum(density, start, thorough=False)
+    except _ArrivedError:
+        return None
+    except _SpentError:  # as in a funnel, which has no top
+        return Mode(density.best, density.best_value, np.eye(target.n_free), regular=False)
+    return Mode(found.free, found.value, found.covariance, found.status is Status.REGULAR)
+
+
+class _ArrivedError(Exception):
+    pass
+
+
+class _SpentError(Exception):
+    pass
+
+
+class _Metered(Density):
+    """Ends a climb that outlasts its allowance or arrives on a known peak."""
+
+    def __init__(self, target: Target, peaks: Mixture | None, allowance: int) -> None:
+        vars(self).update(vars(target.density))
+        self.target, self.peaks, self.allowance = target, peaks, allowance
+        self.best, self.best_value = np.zeros(self.n_free), -np.inf
+
+    def __call__(self, free: Array) -> Array:
+        values = super().__call__(free)
+        self.target.count(len(free))
+        self.allowance -= max(len(free), CALL_COST)
+        finite = np.where(values < np.inf, values, -np.inf)
+        if finite.max(initial=-np.inf) > self.best_value:
+            self.best, self.best_value = free[finite.argmax()].copy(), finite.max()
+            if self.peaks is not None and on_a_peak(self.peaks, self.best[None])[0]:
+                raise _ArrivedError
+        if self.allowance < 0 and self.best_value > -np.inf:
+            raise _SpentError
+        return values
