@@ -1,5 +1,8 @@
 """Which of your models predicts best, and whether to trust that answer."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from modelcrit import arrays, errors
 from modelcrit.analysis.bayesian import BayesianAnalysis
 from modelcrit.analysis.optimum import MaximumAPosteriori, MaximumLikelihood
@@ -13,7 +16,7 @@ from modelcrit.criteria.results import DIC, LOO, WAIC, CriteriaTable, Criterion,
 from modelcrit.criteria.storage import load
 from modelcrit.display.table import Table
 from modelcrit.errors import InputError, ReliabilityWarning
-from modelcrit.inference.optimise import Status
+from modelcrit.inference.peaks import Status
 from modelcrit.inference.verdict import Convergence
 from modelcrit.model import abilities
 from modelcrit.model.abilities import Guarantees, Transform
@@ -22,6 +25,22 @@ from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
 from modelcrit.model.observations import Kind, Observations
 from modelcrit.model.parameter import Parameter
+
+# These need much of SciPy, so they load on first use.
+_LAZY = {"DistributionModel": "modelcrit.distributions.model"}
+
+if TYPE_CHECKING:
+    from modelcrit.distributions.model import DistributionModel
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'modelcrit' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name]), name)
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "DIC",
@@ -33,6 +52,7 @@ __all__ = [
     "Convergence",
     "CriteriaTable",
     "Criterion",
+    "DistributionModel",
     "Draws",
     "Guarantees",
     "IModel",
