@@ -33,9 +33,10 @@ class Chains:
     points: Array
     r_hat: float
     ess: float
+    tail_ess: float
 
     def meet(self, goal: Goal) -> bool:
-        return self.r_hat <= MOST_R_HAT and self.ess >= goal.ess
+        return self.r_hat <= MOST_R_HAT and min(self.ess, 1.25 * self.tail_ess) >= goal.ess
 
 
 def judge(points: Array, values: Array) -> Chains:
@@ -43,4 +44,5 @@ def judge(points: Array, values: Array) -> Chains:
     watched = np.dstack([points, values]) if np.ptp(values) > 1e-8 else points
     found = diagnose(watched)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf).max()
-    return Chains(points, float(r_hat), float(np.nan_to_num(found.ess_bulk).min()))
+    ess = np.nan_to_num([found.ess_bulk, found.ess_tail])[:, : points.shape[2]].min(axis=1)
+    return Chains(points, float(r_hat), float(ess[0]), float(ess[1]))

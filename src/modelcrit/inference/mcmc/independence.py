@@ -19,7 +19,8 @@ from modelcrit.inference.mcmc.target import BATCH, Target
 PLANNED_REPEATS = 0.03
 MOST_TIES = 0.08
 BURN_IN = 20
-MOST_FITTED_POINTS = 8000
+LARGEST_POOL, MOST_FITTED_POINTS = 16_000, 8000
+MOST_SETBACKS = 4
 
 
 @attrs.frozen(eq=False)
@@ -44,8 +45,8 @@ def sample_independently(
 ) -> tuple[Chains | None, Mixture]:
     """Chains that meet the goal, if a third of the budget is enough, and the improved mixture."""
     limit = target.spent + target.budget // 3
-    size, tuning = 400 + 40 * target.n_free, 0
-    while target.spent + size < limit:
+    size, tuning, setbacks = 400 + 40 * target.n_free, 0, 0
+    while target.spent + size < limit and setbacks < MOST_SETBACKS:
         pool = _propose(target, mixture, rng, size)
         tuning += size
         if np.count_nonzero(pool.log_weights > -np.inf) < max(goal.chains, 10):
@@ -60,7 +61,8 @@ def sample_independently(
         points, weights, ess = _fitting_sample(pool, rng)
         target.refuse_drift(points)
         mixture = refit(mixture, points, weights, ess)
-        size = min(2 * size, 2 * MOST_FITTED_POINTS)
+        setbacks += size == LARGEST_POOL and target.spent + expense > limit
+        size = min(2 * size, LARGEST_POOL)
     return None, mixture
 
 

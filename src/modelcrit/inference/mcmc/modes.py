@@ -6,6 +6,7 @@ from modelcrit.arrays import Array, BoolArray
 from modelcrit.inference.mcmc.mixture import Mixture
 from modelcrit.inference.mcmc.search import Mode, normal_approximations, on_a_peak, search
 from modelcrit.inference.mcmc.target import Target
+from modelcrit.inference.surface import Surface
 from modelcrit.model.parameter import quantiles
 
 CLIMBING_STEPS = 8
@@ -56,9 +57,11 @@ def first_mixture(
     else:
         # An edge or a spike says nothing of the width, and the bulk may be nowhere near it.
         scales = np.linalg.norm(roots, axis=2)
-        plain = target.density.start() if near is None else np.median(near, axis=0)
-        centres, scales = np.vstack([centres, plain]), np.vstack([scales, np.ones(len(plain))])
-        centres, roots, masses = _settle(target, centres, scales, rng)
+        topless = not all(mode.attained for mode in modes)
+        if topless:
+            plain = target.density.start() if near is None else np.median(near, axis=0)
+            centres, scales = np.vstack([centres, plain]), np.vstack([scales, np.ones(len(plain))])
+        centres, roots, masses = _settle(target, centres, scales, rng, patient=topless)
         df = 6.0
     kept = masses >= masses.max() - NEGLIGIBLE
     shares = np.maximum(np.exp(masses[kept] - masses.max()), 0.1)
@@ -118,32 +121,36 @@ def _across_a_valley(target: Target, mode: Mode, points: Array, values: Array) -
 
 
 def _settle(
-    target: Target, starts: Array, scales: Array, rng: np.random.Generator
+    target: Target, starts: Array, scales: Array, rng: np.random.Generator, patient: bool
 ) -> tuple[Array, Array, Array]:
     """Let a crowd spread from each start, one coordinate at a time, with self-tuning steps.
 
-    Returns each crowd's centre, the root of its covariance, and its rough log mass.
+    Returns each crowd's centre, the root of its covariance, and its rough log mass. If `patient`,
+    scale parameters wait until the rest have spread, or they would shrink into a funnel's neck.
     """
     d = target.n_free
     values = target(starts)
     possible = values > -np.inf
     points = np.repeat(starts[possible, None], CROWD, axis=1)
     values, scales = np.repeat(values[possible, None], CROWD, axis=1), scales[possible]
-    for sweep in range(1, MOST_SWEEPS + 1):
-        before, accepted = values.mean(axis=1), np.empty_like(scales)
-        for j in range(d):
+    waiting, accepted = Surface(target.density).logarithmic & patient, np.zeros_like(scales)
+    for sweep in range(MOST_SWEEPS):
+        before = values.mean(axis=1)
+        for j in np.flatnonzero(~waiting | (sweep >= MOST_SWEEPS // 3)):
             trial = points.copy()
             trial[..., j] += scales[:, j, None] * rng.standard_cauchy(values.shape)
             heights = target(trial.reshape(-1, d)).reshape(values.shape)
             accept = heights > values - rng.standard_exponential(values.shape)
             points[accept], values[accept] = trial[accept], heights[accept]
             accepted[:, j] = accept.mean(axis=1)
-        scales *= np.exp(4 * (accepted - 0.4))
-        masses = values.mean(axis=1) + np.log(scales).sum(axis=1)
+            scales[:, j] *= np.exp(4 * (accepted[:, j] - 0.4))
+        # A crowd that cannot move at all is on a spike, whose width is unknown but tiny.
+        masses = values.mean(axis=1) + np.log(scales).sum(axis=1) - 1e6 * (accepted == 0).sum(1)
         calm = (abs(accepted - 0.4) < 0.3).all(axis=1) & (values.mean(axis=1) < before + 0.2)
-        if sweep >= 4 * d and calm[masses.argmax()]:
+        if not patient and sweep >= 3 * d and calm.all():
             break
     centres = np.median(points, axis=1)
     offsets = ((points - centres[:, None]) / scales[:, None]).clip(-1e3, 1e3)
-    shapes = (offsets.mT @ offsets + d * np.eye(d) / 4) / CROWD
+    shapes = offsets.mT @ offsets / CROWD + np.eye(d) / 100
+    shapes += d / CROWD * np.eye(d) * shapes  # so few points overstate the correlations
     return centres, scales[:, :, None] * np.linalg.cholesky(shapes), masses

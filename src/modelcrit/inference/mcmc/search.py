@@ -15,12 +15,16 @@ CALL_COST = 32
 
 @attrs.frozen(eq=False)
 class Mode:
-    """Where a climb ended. Unless that is a regular maximum, the covariance is a guess."""
+    """Where a climb ended. Unless that is a regular maximum, the covariance is a guess.
+
+    One that is not `attained` is only a point on the way to a spike or to infinity.
+    """
 
     free: Array
     value: float
     covariance: Array
     regular: bool
+    attained: bool
 
 
 def normal_approximations(modes: list[Mode]) -> Mixture:
@@ -42,8 +46,9 @@ def search(target: Target, start: Array | None, known: list[Mode], allowance: in
     except _ArrivedError:
         return None
     except _SpentError:  # as in a funnel, which has no top
-        return Mode(density.best, density.best_value, np.eye(target.n_free), regular=False)
-    return Mode(found.free, found.value, found.covariance, found.status is Status.REGULAR)
+        return Mode(density.best, density.best_value, np.eye(target.n_free), False, False)
+    regular = found.status is Status.REGULAR
+    return Mode(found.free, found.value, found.covariance, regular, found.peak.attained)
 
 
 class _ArrivedError(Exception):

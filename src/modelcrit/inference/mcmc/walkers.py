@@ -48,7 +48,7 @@ def sample_by_walking(
             break
         steps *= 2
 
-    thin = max(1, math.ceil(min(needed, left) / each / 4))
+    thin = max(1, min(math.ceil(needed / each / 4), left // each // 4))
     # At least four steps lie between kept draws, so that few are repeats.
     history = walkers.walk(4 * each * thin, records=4 * each)
     while True:
@@ -57,7 +57,9 @@ def sample_by_walking(
         joined = kept.reshape(goal.chains, -1, d + 1)[:, : goal.length]
         chains = judge(joined[..., :d], joined[..., d])
         r_hat = max(chains.r_hat, apart.r_hat if apart.r_hat > MOST_WALKER_R_HAT else 0)
-        chains = Chains(chains.points, r_hat, min(chains.ess, apart.ess))
+        chains = Chains(
+            chains.points, r_hat, min(chains.ess, apart.ess), min(chains.tail_ess, apart.tail_ess)
+        )
         more = min(history.shape[1] // 3, (target.budget - target.spent) // (count * thin))
         if chains.meet(goal) or more <= 0:
             return chains
