@@ -1,15 +1,18 @@
 """The library's errors and its one warning."""
 
+import contextlib
 import importlib
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from types import FrameType, ModuleType
 
 _PACKAGES = frozenset(
     {"modelcrit", "modelcrit_arviz", "modelcrit_cmdstan", "modelcrit_pymc"}
     | {"attr", "attrs", "contextlib", "functools"}  # these stand between a user and our code
 )
+_quiet = ContextVar("quiet", default=False)
 
 
 class InputError(ValueError):
@@ -20,8 +23,20 @@ class ReliabilityWarning(UserWarning):
     """A result was computed but should not be trusted as it stands."""
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """No `ReliabilityWarning` in this thread, for a caller that reports the doubts itself."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `ReliabilityWarning` that points at the user's line."""
+    if _quiet.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _PACKAGES:

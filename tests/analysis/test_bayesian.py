@@ -214,12 +214,13 @@ def test_dic_is_unavailable_without_harming_the_rest():
         def pointwise_data_loglik(self, theta):
             return super().pointwise_data_loglik(np.tanh(theta) / 9)
 
+    matrix = Gap(Y).pointwise_data_loglik(mirrored_draws().values)
     heavy = stats.levy.rvs(size=(4000, 1), random_state=0)
     for fit, reason in [
         (mc.BayesianAnalysis(Gap(Y), mirrored_draws()), "mean is not finite"),
         (mc.BayesianAnalysis(Saturating(Y), heavy), "heavy a tail"),
         (
-            mc.BayesianAnalysis.from_loglik(Gap(Y).pointwise_data_loglik(mirrored_draws().values)),
+            mc.BayesianAnalysis.from_loglik(matrix),
             "needs a model",
         ),
     ]:

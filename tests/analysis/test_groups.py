@@ -63,3 +63,9 @@ def test_an_improper_prior_certified_per_unit_does_not_certify_groups():
 
     grouped = mc.BayesianAnalysis(Flat(Y), DRAWS).grouped(LABELS)
     assert not grouped.looic.available and grouped.assuming_proper().looic.reliable
+
+
+def test_labels_may_still_have_the_rows_dropped_as_missing():
+    data = mc.Observations([np.nan, *Y], missing="omit")
+    longer = stored(observations=data).grouped(pd.Series([None, *LABELS]))
+    assert longer.looic.estimate == stored().grouped(LABELS).looic.estimate

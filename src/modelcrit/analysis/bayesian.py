@@ -9,9 +9,9 @@ import numpy as np
 from modelcrit.analysis import keywords
 from modelcrit.analysis.base import Analysis, lazy
 from modelcrit.analysis.edges import find_edge_units
-from modelcrit.analysis.groups import GroupedLoglik, GroupedModel, number_groups
+from modelcrit.analysis.groups import GroupedLoglik, GroupedModel, number_groups, without_omitted
 from modelcrit.analysis.memory import check_memory_limit
-from modelcrit.analysis.optimum import MaximumAPosteriori
+from modelcrit.analysis.optimum import MaximumAPosteriori, why_no_optimum
 from modelcrit.analysis.parallel import check_executor
 from modelcrit.analysis.scoring import Scorer, check_r_eff_length
 from modelcrit.analysis.store import check_scratch_space
@@ -309,9 +309,9 @@ class BayesianAnalysis(Analysis):
         blank = Criterion(
             name=name, model=self.name, n_obs=self.n_units or 0, observations=self.observations
         )
-        if self.model is None:
+        if self.evaluator is None:
             return blank.withheld(_NEEDS_MODEL.format(blank.title))
-        if reason := self.guarantees.withheld.get("optimum"):
+        if reason := why_no_optimum(self.evaluator):
             return blank.withheld(reason)
         with self.watching():
             return getattr(self.mode, name)  # type: ignore[no-any-return]
@@ -364,7 +364,7 @@ class BayesianAnalysis(Analysis):
 
     def grouped(self, labels: Any) -> Self:
         """The same draws, with units summed by label: its LOO leaves one group out."""
-        group, names = number_groups(labels, self.n_units)
+        group, names = number_groups(without_omitted(labels, self.observations), self.n_units)
         units = self.observations or Observations.unknown(len(group))
         model = stored = None
         if self.model is not None:

@@ -14,7 +14,8 @@ from modelcrit.model import columns
 from modelcrit.model.abilities import Guarantees
 from modelcrit.model.draws import Draws
 from modelcrit.model.evaluator import Evaluator
-from modelcrit.model.interface import own_log_prior
+from modelcrit.model.interface import IModel, own_log_prior
+from modelcrit.model.observations import Observations
 
 
 def number_groups(labels: Any, n: int | None, what: str = "group") -> tuple[IntArray, Any]:
@@ -29,6 +30,14 @@ def number_groups(labels: Any, n: int | None, what: str = "group") -> tuple[IntA
     distinct, first, group = np.unique(names, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return np.argsort(order)[group], distinct[order]
+
+
+def without_omitted(labels: Any, observations: Observations | None) -> Any:
+    """A column as long as the user's table, less the rows that were dropped as missing."""
+    dropped = () if observations is None else observations.omitted
+    if labels is None or not len(dropped) or len(labels) != len(observations or ()) + len(dropped):
+        return labels
+    return np.asanyarray(labels)[np.delete(np.arange(len(labels)), dropped)]
 
 
 def _sum_by(terms: Array, group: IntArray) -> tuple[IntArray, Array]:
@@ -70,10 +79,17 @@ class GroupedModel:
     def sample(
         self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None
     ) -> Draws:
-        members = None if held_out is None else np.flatnonzero(np.isin(self._group, held_out))
+        members = None if held_out is None else self._members(held_out)
         return draw_posterior(
             self._inner, seed=seed, chains=chains, draws=draws, held_out=members, progress=False
         )
+
+    def without(self, held_out: IntArray, /) -> IModel | None:
+        remade = self._inner.without(self._members(held_out))
+        return None if remade is None else remade.model
+
+    def _members(self, groups: IntArray) -> IntArray:
+        return np.flatnonzero(np.isin(self._group, groups))
 
     @cached_property
     def guarantees(self) -> Guarantees:

@@ -46,6 +46,13 @@ class Subsettable(Protocol):
         """The same model, with the same parameters and prior, on these units in this order."""
 
 
+class Reducible(Protocol):
+    """For refits of a model that has no `subset`, and whose parameters' range depends on its data."""
+
+    def without(self, held_out: IntArray, /) -> IModel | None:
+        """The model that a refit samples, if there is one. Its log prior may differ by a constant."""
+
+
 class Transform(Protocol):
     """A one-to-one map between `theta` and unconstrained coordinates. All methods take batches."""
 

@@ -141,6 +141,16 @@ class Evaluator:
         part.name = f"{self.name}.subset(...)"
         return part
 
+    def without(self, held_out: IntArray) -> "Evaluator | None":
+        """The evaluator of the model remade on the other units, if it can be."""
+        if self.ability("without") is not None:
+            with self.lock:
+                model = self.ability("without")(held_out)
+            return None if model is None else Evaluator(model)
+        if self.ability("subset") is None or (self.n_units or 0) <= len(held_out):
+            return None
+        return self.subset(np.delete(np.arange(self.n_units or 0), held_out))
+
     def is_proper_without(self, held_out: IntArray, n_units: int) -> bool:
         """Whether the posterior without several units is certified proper."""
         if self.guarantees.proper_prior or self.guarantees.unseen_prior:
