@@ -51,8 +51,8 @@ def describe(density: Density, maximum: Maximum) -> Estimate:
         ends = theta.copy()
         for finding in maximum.peak.findings:
             moved, end = _involved(density, point.free, jacobian, finding)
-            involved[finding.cause] |= moved
-            if finding.cause in (Cause.BOUND, Cause.RUNAWAY):
+            involved[Cause.RUNAWAY if finding.cause is Cause.NOISE else finding.cause] |= moved
+            if finding.cause in (Cause.BOUND, Cause.RUNAWAY, Cause.NOISE):
                 ends[moved] = end[moved]
             covariance[moved], covariance[:, moved] = np.nan, np.nan
         if involved[Cause.BOUND].any():
@@ -141,7 +141,7 @@ def _doubt(cause: Cause, subject: str, names: list[str], ends: Array) -> str:
                 f"The Hessian is singular: the data do not determine {listing(names)}, so the "
                 "penalty may count too many parameters. Remove or fix what is redundant."
             )
-        case Cause.RUNAWAY:
+        case Cause.RUNAWAY | Cause.NOISE:
             return (
                 f"The {subject} has no maximum: it keeps rising towards {at}. That happens when a "
                 "predictor separates the outcomes, or the data favour a limiting model. Fit that "

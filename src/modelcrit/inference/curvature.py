@@ -5,7 +5,7 @@ uncorrelated. So neither the data's units nor correlation between parameters cos
 """
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import attrs
 import numpy as np
@@ -18,7 +18,7 @@ SLACK = 1000.0  # how far a second difference may be from its target before the 
 MOST_RESCALINGS = 12
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Curvature:
     """A quadratic model in the coordinates of `point.basis`.
 
@@ -36,11 +36,26 @@ class Curvature:
     misfit: float
     blocked: bool
 
-    @property
+    @cached_property
     def stiffness(self) -> Array:
         """`bends` made positive."""
         size = np.abs(self.bends)
         return np.maximum(size, 1e-6 * max(size.max(), 1e-2))  # type: ignore[no-any-return]
+
+    def holding(self, coordinates: BoolArray) -> "Curvature":
+        """The same model, over the directions that leave these coordinates still."""
+        point, held = self.point, coordinates[self.point.moving]
+        rows = point.basis[point.moving[held]] @ self.axes
+        within = np.linalg.qr(rows.T, mode="complete")[0][:, len(rows) :]
+        bends, axes = np.linalg.eigh((within.T * self.bends) @ within)
+        basis = np.where(coordinates[:, None], 0, point.basis @ self.axes @ within)
+        rest = Point(point.free, point.value, point.moving[~held], basis)
+        return Curvature(rest, self.slope @ within @ axes, bends, axes, np.inf, self.blocked)
+
+    @property
+    def decrement(self) -> float:
+        """Twice the gain that a Newton step promises: the squared distance to the top."""
+        return float(self.slope @ (self.slope / self.stiffness))
 
     def whitened(self) -> Array:
         """The nearest basis in which the curvature is the identity."""
@@ -53,6 +68,8 @@ def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curv
     k, centre = len(point.moving), point.free
     width = _clear_of_rounding(width, point.value)
     steps = width * point.basis.T
+    if precise:  # steps that survive rounding, for data such as 1e9 + z
+        steps = np.where((exact := centre + steps - centre) == 0, steps, exact)
     by_gradient = surface.prefers_gradient(k)
     first, second = _pairs(k)
 

@@ -4,10 +4,11 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
+from modelcrit.inference.ascent import climb
 from modelcrit.inference.curvature import both_ways, scaled
 from modelcrit.inference.density import Density
-from modelcrit.inference.peaks import Peak, Status, explore, spread
-from modelcrit.inference.probes import LEVEL, Cause
+from modelcrit.inference.peaks import Peak, Status, explore, settle, spread
+from modelcrit.inference.probes import GAIN, LEVEL, Cause
 from modelcrit.inference.starts import Starts
 from modelcrit.inference.surface import Point, Surface
 
@@ -80,16 +81,33 @@ def _is_alone(surface: Surface, start: Point, peak: Peak) -> bool:
 
 def _restart(surface: Surface, starts: Starts, first: Point, peaks: list[Peak]) -> None:
     """Adds the peaks that other starts lead to. The more they differ, the more are tried."""
-    size, attempt = len(first.free), 0
+    size, attempt, guesses = len(first.free), 0, starts.guesses()
     while attempt < _restarts_wanted(size, peaks):
         best = _choose(peaks)
-        known = best.point if best.point.smooth and not best.findings else None
-        start = starts.scattered(first if known is None or attempt % 3 == 2 else known)
+        known = None if best.findings else best.point
+        start = next(guesses, None) if known is None and attempt % 2 == 0 else None
+        afresh = known is None or attempt % 3 == 2
+        start = start or starts.scattered(scaled(surface, first) if afresh else best.point)
         attempt += 1
-        if start is not None:
-            peak = explore(surface, start, known)
-            if not any(_same(peak, other) for other in peaks):
-                peaks.append(peak)
+        if start is None:
+            continue
+        end = climb(surface, start, known=known)
+        if end is known or not (end.smooth or _worth_settling(end, best, peaks)):
+            continue
+        peak = settle(surface, start, end)
+        twin = next((i for i, other in enumerate(peaks) if _same(peak, other)), None)
+        if twin is None:
+            peaks.append(peak)
+        elif peak.point.value > peaks[twin].point.value + GAIN:
+            peaks[twin] = peak
+
+
+def _worth_settling(end: Point, best: Peak, peaks: list[Peak]) -> bool:
+    """Probing an ending that is not smooth is slow, and often cannot change the answer."""
+    unbounded = any(peak.status is Status.UNBOUNDED for peak in peaks)
+    if best.point.smooth and not best.findings:
+        return end.value > best.point.value - 1 and not unbounded
+    return best.attained or not unbounded
 
 
 def _restarts_wanted(size: int, peaks: list[Peak]) -> int:
@@ -98,7 +116,9 @@ def _restarts_wanted(size: int, peaks: list[Peak]) -> int:
     regular = sum(not peak.findings for peak in peaks)
     if len(peaks) > 1 and regular:
         return min(4 + 2 * size + 2 * regular, 40)
-    return 2 if peaks[0].attained else 5
+    if any(peak.status is Status.UNBOUNDED for peak in peaks):
+        return 8
+    return 2 if regular or size > 6 else 3
 
 
 def _same(peak: Peak, other: Peak) -> bool:
@@ -106,8 +126,8 @@ def _same(peak: Peak, other: Peak) -> bool:
         return False
     if peak.status is Status.UNBOUNDED:
         return True
-    level = abs(peak.point.value - other.point.value) < LEVEL / 100
-    if peak.findings or not level:
+    level = abs(peak.point.value - other.point.value) < LEVEL
+    if peak.findings or not level or not peak.point.smooth:
         return level
     offset = np.linalg.solve(other.point.basis, peak.point.free - other.point.free)
     return bool(offset @ offset < 1)

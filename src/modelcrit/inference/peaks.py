@@ -11,9 +11,9 @@ import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.inference import probes
-from modelcrit.inference.ascent import climb, crawl
-from modelcrit.inference.curvature import both_ways, elongation, measure
-from modelcrit.inference.probes import FALL, LEVEL, Cause, Finding, Outcome, Reach
+from modelcrit.inference.ascent import climb, crawl, over_kinks
+from modelcrit.inference.curvature import NARROW, both_ways, elongation, measure
+from modelcrit.inference.probes import LEVEL, Cause, Finding, Outcome, Reach
 from modelcrit.inference.surface import Point, Surface
 
 MOST_CRAWLING = 20  # Nelder-Mead is of no use in more dimensions
@@ -32,6 +32,7 @@ class Status(Enum):
 _STATUSES = {  # the gravest first
     Cause.SPIKE: Status.UNBOUNDED,
     Cause.RUNAWAY: Status.NO_MAXIMUM,
+    Cause.NOISE: Status.NO_MAXIMUM,
     Cause.BOUND: Status.ON_BOUND,
     Cause.EDGE: Status.ON_BOUND,
     Cause.FLAT: Status.SINGULAR,
@@ -55,54 +56,59 @@ class Peak:
     @property
     def attained(self) -> bool:
         """Whether there is a highest point at all."""
-        return not self.found(Cause.SPIKE, Cause.RUNAWAY)
+        return not self.found(Cause.SPIKE, Cause.RUNAWAY, Cause.NOISE)
 
 
-def explore(surface: Surface, start: Point, known: Point | None = None) -> Peak:
-    """Climbs from `start`, and says what it comes to. `known` is a maximum found earlier."""
-    point, held, crawled, slid = climb(surface, start, known=known), list[Finding](), False, False
-    for _ in range(12 + 2 * len(start.moving)):
-        if point.smooth and not held:
-            return Peak(point)
-        before, found = point, list[Finding]()
-        if not point.smooth:
-            point, found, axes = _probe(surface, point)
-            if any(finding.cause is Cause.SPIKE for finding in found):
-                return Peak(point, tuple(found))
-            if not found and point.value < before.value + LEVEL:
-                if not crawled:
-                    point, crawled = _polish(surface, point, axes), True
-                    continue
-                point, found = _on_ridge(surface, point, axes)
-            if found or point.value > before.value + LEVEL:
-                held, crawled = held + found, False
-                point = _climb_the_rest(surface, point, found)
+def explore(surface: Surface, start: Point) -> Peak:
+    """Climbs from `start`, and says what it comes to."""
+    return settle(surface, start, climb(surface, start))
+
+
+def settle(surface: Surface, start: Point, point: Point) -> Peak:
+    """Says what a climb that has reached `point` comes to."""
+    held, slid, before = tuple[Finding, ...](), False, point.value
+    for _ in range(6 + 2 * len(start.moving)):
+        if not point.smooth and Peak(point, held).attained:
+            before = point.value
+            point, found = _diagnose(surface, point)
+            news = Peak(point, tuple(found))
+            if news.found(Cause.SPIKE, Cause.NOISE):
+                return news
+            if found or point.value > before + LEVEL:
+                point, held = _climb_the_rest(surface, point, found), held + news.findings
                 continue
-        freed = max(
-            (probes.way_back(surface, point, finding) for finding in held),
-            key=lambda other: other.value,
-            default=point,
-        )
+        ways_back = (probes.way_back(surface, point, finding) for finding in held)
+        freed = max(ways_back, key=lambda other: other.value, default=point)
         if not slid and freed is point and _edge_slants(surface, point, held):
             freed, slid = _slide(surface, point, start), True
         if freed.value <= point.value + probes.GAIN:
-            return Peak(point, tuple(held))
-        point = climb(surface, Point.fresh(freed.free, freed.value, start.moving))
-        held, crawled = [], False
+            return Peak(point, held)
+        point, held = climb(surface, Point.fresh(freed.free, freed.value, start.moving)), ()
     travel = point.free - start.free
-    return Peak(point, (Finding(Cause.RUNAWAY, int(np.abs(travel).argmax()), travel),))
+    cause = Cause.SPIKE if point.value > before + 1 else Cause.RUNAWAY
+    return Peak(point, (Finding(cause, int(np.abs(travel).argmax()), travel),))
 
 
-def _probe(surface: Surface, point: Point) -> tuple[Point, list[Finding], Reach]:
-    point, found = probes.along_logarithms(surface, point)
-    axes = _axes(surface, point)
-    if not found:
-        point, found = probes.at_edge(surface, point, axes)
-    if not found:
-        point, found = probes.at_spike(surface, point)
-    if not found:
-        point, found = probes.on_plateau(surface, point, axes)
-    return point, found, axes
+def _diagnose(surface: Surface, point: Point) -> Outcome:
+    """With no finding and no gain, the point is a maximum that is regular but rough."""
+    before = point.value
+    for polished in (False, True):
+        for probe in (probes.in_last_digits, probes.along_logarithms):
+            point, found = probe(surface, point)
+            if found:
+                return point, found
+        axes = _axes(surface, point)
+        for wider_probe in (probes.at_edge, probes.on_plateau, probes.beside_pole):
+            point, found = wider_probe(surface, point, axes)
+            if found:
+                return point, found
+        if not polished:
+            if point.value > before + LEVEL:
+                return point, []
+            point = _polish(surface, point, axes)
+            if point.smooth:
+                return point, []
+    return _on_ridge(surface, point, axes)
 
 
 def _axes(surface: Surface, point: Point) -> Reach:
@@ -111,6 +117,8 @@ def _axes(surface: Surface, point: Point) -> Reach:
 
 def _climb_the_rest(surface: Surface, point: Point, found: list[Finding]) -> Point:
     moving = np.setdiff1d(point.moving, [finding.coordinate for finding in found])
+    if not found and point.smooth:
+        return point
     for finding in found:
         if finding.cause is Cause.FLAT:
             # Any point on a ridge will do, and the search may have wandered far along it.
@@ -145,38 +153,40 @@ def _polish(surface: Surface, point: Point, axes: Reach) -> Point:
     if narrow.smooth:
         return narrow
     best = best.moved(narrow.free, narrow.value)
-    if len(best.moving) <= MOST_CRAWLING:
-        best = crawl(surface, best if wide.smooth else _widely(surface, best, 1.0))
+    best = over_kinks(surface, best if wide.smooth else _widely(surface, best, 1.0))
+    if len(best.moving) <= 4:
+        best = crawl(surface, best)
     return attrs.evolve(best, smooth=wide.smooth and best.value < wide.value + 10 * LEVEL)
 
 
 def _on_ridge(surface: Surface, point: Point, axes: Reach) -> Outcome:
     """Tells a kink from a bent ridge, by moving along the peak and climbing again."""
-    wide = _widely(surface, point, 1.0)
-    lines = np.vstack([elongation(point)[1], wide.basis.T])
+    narrow, wide = _widely(surface, point, NARROW), _widely(surface, point, 2.0)
+    lines = np.vstack([elongation(narrow)[1], narrow.basis.T])
     lines *= probes.reach(surface, point, lines).inside.min(axis=0)[:, None]
-    falls = point.value - both_ways(surface, point.free, np.vstack([lines, lines / 4]))
-    whole, part = falls.sum(axis=0).reshape(2, -1)
-    # A quarter of the way out, a parabola has a 16th of its fall, and a kink has more.
-    flattest = int(np.argmax(whole / np.maximum(part, probes.GAIN)))
-    if whole[flattest] < 60 * part[flattest]:
-        return _widely(surface, wide, 2.0), []
+    falls = point.value - both_ways(surface, point.free, np.vstack([lines, lines / 3, lines / 9]))
+    whole, third, ninth = np.maximum(falls.sum(axis=0), probes.GAIN).reshape(3, -1)
+    flattest = int(np.argmax(whole / third))
     lengths = np.abs(_with_axes(point, axes).basis).sum(axis=1)
-    finding = probes.along(Cause.FLAT, lines[flattest], lengths)
-    ends = []
-    for free in point.free + np.outer(probes.SIGNS, lines[flattest]):
-        rest = point.moving[point.moving != finding.coordinate]
-        ends.append(climb(surface, Point.fresh(free, surface.at(free), rest)))
+    flat = probes.along(Cause.FLAT, lines[flattest], lengths)
+    ends = [
+        climb(surface, wide.holding(flat.coordinate).moved(free, surface.at(free)))
+        for free in point.free + np.outer(probes.SIGNS, lines[flattest])
+    ]
     low, high = sorted(ends, key=lambda end: end.value)
-    if high.value > point.value + LEVEL:
+    if high.value > point.value + 2 * LEVEL:
         return point.moved(high.free, high.value), []
-    if high.value > point.value - LEVEL / 100 and low.value < point.value - LEVEL / 100:
+    if low.value < point.value < high.value - probes.GAIN:
         return point, [probes.along(Cause.RUNAWAY, high.free - point.free, lengths)]
-    kinked = low.value < point.value - FALL / 10 and part[flattest] < whole[flattest] / 1000
-    return (_widely(surface, wide, 2.0), []) if kinked else (point, [finding])
+    # A parabola falls 9 times as far over 3 times the distance, and a quartic 81 times.
+    ratios = np.array([whole / third, third / ninth])[:, flattest]
+    quartic = ((ratios > 50) & (ratios < 130)).all()
+    bends = measure(surface, wide, 1.0, precise=False).bends
+    peaked = high.value < point.value - LEVEL and bends[0] > 0 and not quartic
+    return (wide, []) if peaked else (point, [flat])
 
 
-def _edge_slants(surface: Surface, point: Point, held: list[Finding]) -> bool:
+def _edge_slants(surface: Surface, point: Point, held: tuple[Finding, ...]) -> bool:
     """Whether an edge moves with other coordinates, so that holding one still is not enough."""
     edges = [finding for finding in held if finding.cause is Cause.EDGE]
     steps = np.vstack([point.basis.T, *(edge.direction for edge in edges)]) / 10

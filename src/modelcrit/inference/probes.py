@@ -21,6 +21,7 @@ class Cause(Enum):
     EDGE = "it rises until the data become impossible"
     FLAT = "it does not change"
     RUNAWAY = "it rises towards a limit at infinity"
+    NOISE = "it rises until rounding errors swamp it"
     SPIKE = "it rises without limit"
 
 
@@ -87,11 +88,16 @@ def along_logarithms(surface: Surface, point: Point) -> Outcome:
         side = int(rises[:, 0].argmax()) if level.all() else int(level.argmax())
         if level.all() and np.abs(rises[:, 0]).max() < GAIN:
             line = _scan(point, j)
-            falls = line[np.abs(surface(line) - point.value) > LEVEL, j] - point.free[j]
+            values = surface(line)
+            falls = line[np.abs(values - point.value) > LEVEL, j] - point.free[j]
             if not len(falls):
                 findings.append(Finding(Cause.FLAT, j, axis(point, j)))
                 continue
             side = int(falls[np.abs(falls).argmin()] > 0)
+            # From far out on a plateau, come back to where it begins.
+            level_line = np.flatnonzero(np.abs(values - point.value) < GAIN / 100)
+            nearest = level_line[(SIGNS[side] * line[level_line, j]).argmin()]
+            point = point.moved(line[nearest], values[nearest])
         if level.any():
             point, finding = _follow(surface, point, j, axis(point, j, SIGNS[side]))
             findings += finding
@@ -101,11 +107,14 @@ def along_logarithms(surface: Surface, point: Point) -> Outcome:
 
 
 def _follow(surface: Surface, point: Point, j: int, direction: Array) -> Outcome:
+    last = np.inf
     while abs(point.free[j]) < np.log(ABSURD):
         trials = point.free + np.outer([1, 2, 3, 4], direction)
         values = surface(trials)
         gains = np.diff(values, prepend=point.value)
-        rising = int(np.cumprod(gains > GAIN).sum())
+        # Gains that dwindle and then grow again are rounding errors.
+        steady = (gains > GAIN) & (gains < 1.1 * np.append(last, gains[:-1]))
+        rising, last = int(np.cumprod(steady).sum()), gains[-1]
         if rising:
             point = point.moved(trials[rising - 1], values[rising - 1])
         if rising < len(trials):
@@ -173,13 +182,26 @@ def way_back(surface: Surface, point: Point, finding: Finding) -> Point:
     return point.moved(line[values.argmax()], values.max()) if better else point
 
 
-def at_spike(surface: Surface, point: Point) -> Outcome:
-    """A peak as narrow as the spacing of floating-point numbers."""
-    axes = np.diag(8 * np.spacing(np.abs(point.free)) + 1e10 / ABSURD)[point.moving]
-    values = both_ways(surface, point.free, np.concatenate([axes, 1000 * axes]))
-    near, far = (point.value - values.max(axis=0)).reshape(2, -1)
-    # Between two edges both sides are impossible, and nothing is learnt.
-    spikes = ((near > FALL) | ((near > LEVEL) & (far < 20 * near))) & (near < np.inf)
+def in_last_digits(surface: Surface, point: Point) -> Outcome:
+    """A density that changes between neighbouring floating-point numbers: a spike, or noise."""
+    grains = np.diag(np.spacing(np.abs(point.free)) + 1e10 / ABSURD)[point.moving]
+    rungs = np.append(8, 1000 + 7919 * np.arange(11))[:, None, None] * grains
+    values = both_ways(surface, point.free, np.concatenate(rungs)).reshape(2, len(rungs), -1)
+    near, far = point.value - values[:, :2].max(axis=0)
+    two_sided = (values[:, 1] > -np.inf).all(axis=0)
+    abrupt = (near > LEVEL) & (far < 20 * near)
+    spikes = abrupt | (near > FALL) | ((far > FALL) & two_sided)
+    if (near == np.inf).any():  # squeezed between two edges, unless a term has all but overflowed
+        terms = surface.density.evaluator.pointwise(surface.natural(point.free[None]))
+        spikes &= (near < np.inf) | (terms.max() > np.log(ABSURD) / 2)
+    # A formula loses its digits where a parameter is absurdly large or small.
+    sizes = np.where(surface.logarithmic, np.abs(point.free), 0)[point.moving]
+    changes = np.nan_to_num(np.diff(values[:, 1:], axis=1), posinf=0, neginf=0)
+    jagged = ((changes.max(axis=1) > LEVEL) & (changes.min(axis=1) < -LEVEL)).any(axis=0)
+    noisy = (sizes > 10) & two_sided & (abrupt | jagged)
+    if noisy.any() and not (spikes & ~noisy).any():
+        j = point.moving[(sizes * noisy).argmax()]
+        return point, [Finding(Cause.NOISE, j, axis(point, j, np.sign(point.free[j])))]
     return point, [Finding(Cause.SPIKE, j, axis(point, j)) for j in point.moving[spikes]]
 
 
@@ -187,6 +209,7 @@ def at_edge(surface: Surface, point: Point, axes: Reach) -> Outcome:
     """Moves one coordinate up to an edge of the support, if the density rises all the way."""
     walls = (axes.outside_value == -np.inf) & (axes.inside_value >= point.value - GAIN)
     found = np.argwhere(walls)[np.argsort(axes.outside[walls])]
+    level: list[Finding] = []
     for side, i in found:
         j, sign = point.moving[i], SIGNS[side]
         inside, outside = (
@@ -208,12 +231,21 @@ def at_edge(surface: Surface, point: Point, axes: Reach) -> Outcome:
         if value < point.value - GAIN or min(falls[2:4]) < -GAIN:
             continue
         steady = LEVEL < falls[1] - falls[0] and falls[2] - falls[1] < 3 * (falls[1] - falls[0])
-        cause = Cause.SPIKE if steady else Cause.EDGE if falls[4] > GAIN else Cause.FLAT
-        if cause is not Cause.FLAT:
+        if steady or falls[4] > GAIN:
+            cause = Cause.SPIKE if steady else Cause.EDGE
             return point.moved(inside, value), [Finding(cause, j, direction)]
         if walls[:, i].all():
-            return point, [Finding(cause, j, direction)]
-    return point, []
+            level = [Finding(Cause.EDGE, j, direction)]
+    return point, level
+
+
+def beside_pole(surface: Surface, point: Point, axes: Reach) -> Outcome:
+    """A crest that narrows without end as it closes in on an edge of the support."""
+    if elongation(point)[0] < 1e4:
+        return point, []
+    steps = np.eye(len(point.free))[point.moving] * 3 * axes.outside.min(axis=0)[:, None]
+    walled = (both_ways(surface, point.free, steps) == -np.inf).any(axis=0)
+    return point, [Finding(Cause.SPIKE, j, axis(point, j)) for j in point.moving[walled]]
 
 
 def on_plateau(surface: Surface, point: Point, axes: Reach) -> Outcome:

@@ -53,9 +53,9 @@ class Starts:
         if not len(data):
             return self._in_free(np.array([1e-6, 1e-3, 1e3, 1e6, 1e9]))
         centre, deviation = data[len(data) // 2], data.std() or 1.0
-        places = self._in_free(np.array([centre, np.log(abs(centre)), np.log(deviation)]))
-        sizes = self._in_free(np.array([centre, deviation, deviation**2, 1 / abs(centre)]))
-        places = np.vstack([places, self._in_free(np.array([deviation]))])
+        size = abs(centre)
+        places = self._in_free(np.array([centre, deviation, np.log(size), np.log(deviation)]))
+        sizes = self._in_free(np.array([size, deviation, deviation**2, 1 / size]))
         return np.where(self.surface.logarithmic, sizes, places)
 
     def _one_at_a_time(self, free: Array, table: Array) -> tuple[Array, Array]:
@@ -68,6 +68,8 @@ class Starts:
     def hinted(self, free: Array, value: float) -> Point:
         """A finite point, improved by the hints that help most."""
         table = self._hints.copy()
+        if self.surface.logarithmic.any() and len(self._data):
+            table[1:, ~self.surface.logarithmic] = np.nan  # a shape would take a scale's hint
         if self.size > MOST_HINTED:
             table[:, ~self.surface.logarithmic | (self.surface.logarithmic.cumsum() > 20)] = np.nan
         for _ in range(3):
@@ -83,23 +85,43 @@ class Starts:
                 break
         return Point.fresh(free, value)
 
+    @cached_property
+    def _near(self) -> Array:
+        """The hints, and what a threshold, range or upper limit would be."""
+        data = self._data
+        if not len(data):
+            return self._hints
+        width = (data[-1] - data[0]) or abs(data[0]) or 1.0
+        margins = width * np.array([0.03, 0.5])
+        ends = [data[0] - margins, data[-1] + margins, width + margins]
+        beyond = np.concatenate([*ends, [data[0] / 2, 2 * data[-1], 0.5 / data[-1]]])
+        return np.vstack([self._hints, self._in_free(beyond)])
+
     def _possible(self, free: Array) -> tuple[Array, float]:
         """The best of the first batch of trials to hold a finite point."""
-        data, values = self._data, np.concatenate([MAGNITUDES, -MAGNITUDES])
-        beyond = np.empty(0)
-        if len(data):
-            width = (data[-1] - data[0]) or abs(data[0]) or 1.0
-            margins = width * np.array([0.01, 0.3, 3])
-            beyond = np.concatenate([data[0] - margins, data[-1] + margins, width + margins])
-            beyond = np.append(beyond, [data[0] / 2, 2 * data[-1], 0.5 / data[-1]])
-        near = np.vstack([self._hints, self._in_free(beyond)])
-        wide = np.vstack(
-            [near, self._in_free(values), np.outer([-8, -3, 3, 8], np.ones(self.size))]
-        )
-        for points in self._trials(free, near, wide):
+        magnitudes = self._in_free(np.concatenate([MAGNITUDES, -MAGNITUDES]))
+        wide = np.vstack([self._near, magnitudes, np.outer([-8, -3, 3, 8], np.ones(self.size))])
+        for points in self._trials(free, self._near, wide):
             if len(points) and (scores := self.surface(points)).max() > -np.inf:
                 return points[scores.argmax()], float(scores.max())
         raise InputError(_nowhere_finite(self.surface, free))
+
+    def _mixtures(self, free: Array, table: Array, count: int) -> Array:
+        """Points that take some coordinates from random rows of the table."""
+        rows = self._random.integers(len(table), size=(count, self.size))
+        points = np.take_along_axis(table, rows, axis=0)
+        kept = self._random.random(points.shape) < self._random.random((count, 1)) * 0.7
+        return np.unique(np.where(np.isnan(points) | kept, free, points), axis=0)
+
+    def guesses(self) -> Iterator[Point]:
+        """The best combinations of hints, each unlike those before it."""
+        points = self._mixtures(self.surface.origin, self._near, 300)
+        values = self.surface(points)
+        while values.max() > -np.inf:
+            best = points[values.argmax()]
+            yield Point.fresh(best, float(values.max()))
+            alike = np.abs(points - best) <= np.where(self.surface.logarithmic, 2, np.abs(best) / 2)
+            values = np.where(alike.all(axis=1), -np.inf, values)
 
     def _trials(self, free: Array, near: Array, wide: Array) -> Iterator[Array]:
         for table, rounds in ((near, 1), (wide, 6)):
@@ -107,18 +129,13 @@ class Starts:
                 yield self._one_at_a_time(free, table)[0]
             yield np.where(np.isnan(table), free, table)
             for _ in range(rounds):
-                rows = self._random.integers(len(table), size=(500, self.size))
-                points = np.take_along_axis(table, rows, axis=0)
-                kept = self._random.random(points.shape) < self._random.random((500, 1)) / 2
-                yield np.where(np.isnan(points) | kept, free, points)
+                yield self._mixtures(free, table, 500)
 
     def scattered(self, centre: Point) -> Point | None:
-        """The best of a few points about as far from `centre` as one observation could tell."""
+        """A plausible point about as far from `centre` as one observation could tell."""
         surface, random, data = self.surface, self._random, self._data
-        if not centre.smooth:
-            centre = scaled(surface, Point.fresh(centre.free, centre.value))
-        distance = np.sqrt((surface.density.evaluator.n_units or 1) / self.size)
-        sizes = distance * np.array([[2], [1], [1], [0.5]])
+        n_units = surface.density.evaluator.n_units or 1
+        sizes = np.sqrt(n_units / self.size) * np.array([[2], [1], [1], [0.5]])
         offsets = sizes * random.normal(size=(len(sizes), self.size)) @ centre.basis.T
         points = centre.free + np.where(surface.logarithmic, offsets.clip(-1.5, 1.5), offsets)
         if len(data) and self.size <= 3 * MOST_HINTED:
@@ -127,10 +144,10 @@ class Starts:
             among = (np.fmin.reduce(places) < centre.free) & (centre.free < np.fmax.reduce(places))
             picks = np.take_along_axis(places, random.integers(41, size=points.shape), axis=0)
             swap = among & ~surface.logarithmic & (random.random((len(points), 1)) < 0.7)
-            points = np.where(swap, picks, points)
+            points[:-1] = np.where(swap, picks, points)[:-1]
         for _ in range(4):
             values = surface(points)
-            possible = np.flatnonzero(values > -np.inf)
+            possible = np.flatnonzero(values > centre.value - 10 * n_units)
             if len(possible):
                 return centre.moved(points[possible[0]], values[possible[0]])
             points = centre.free + (points - centre.free) / 4
