@@ -16,7 +16,7 @@ from modelcrit.criteria.results import DIC, LOO, WAIC, CriteriaTable, Criterion,
 from modelcrit.criteria.storage import load
 from modelcrit.display.table import Table
 from modelcrit.errors import InputError, ReliabilityWarning
-from modelcrit.inference.peaks import Status
+from modelcrit.inference.optimise import Status
 from modelcrit.inference.verdict import Convergence
 from modelcrit.model import abilities
 from modelcrit.model.abilities import Guarantees, Transform

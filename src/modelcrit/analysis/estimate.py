@@ -9,8 +9,8 @@ from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import listing
 from modelcrit.inference.density import Density
 from modelcrit.inference.optimise import Maximum, Status
-from modelcrit.inference.probes import GAIN, LEVEL, Cause, Finding, limit
-from modelcrit.inference.surface import Surface
+from modelcrit.inference.optimiser.probes import GAIN, LEVEL, Cause, Finding, limit
+from modelcrit.inference.optimiser.surface import Surface
 from modelcrit.model.observations import Kind
 from modelcrit.model.parameter import Layout
 

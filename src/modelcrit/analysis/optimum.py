@@ -18,7 +18,7 @@ from modelcrit.display.table import Table
 from modelcrit.errors import InputError, listing
 from modelcrit.inference.density import Density
 from modelcrit.inference.optimise import Status, find_maximum
-from modelcrit.inference.profile import profile_limits
+from modelcrit.inference.optimiser.profile import profile_limits
 from modelcrit.model.evaluator import Evaluator
 from modelcrit.model.interface import IModel
 from modelcrit.model.observations import Observations

@@ -6,7 +6,7 @@ from modelcrit.arrays import Array, BoolArray
 from modelcrit.inference.mcmc.mixture import Mixture
 from modelcrit.inference.mcmc.search import Mode, normal_approximations, on_a_peak, search
 from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.surface import Surface
+from modelcrit.inference.optimiser.surface import Surface
 from modelcrit.model.parameter import quantiles
 
 CLIMBING_STEPS = 8

@@ -7,8 +7,7 @@ import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.errors import InputError
-from modelcrit.inference.curvature import scaled
-from modelcrit.inference.surface import Point, Surface
+from modelcrit.inference.optimiser.surface import Point, Surface
 from modelcrit.model.bounds_transform import BoundsTransform
 
 MOST_HINTED = 8  # with more coordinates than this, only the logarithmic ones get hints

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, BoolArray, IntArray
-from modelcrit.inference.surface import Point, Surface
+from modelcrit.inference.optimiser.surface import Point, Surface
 
 NARROW = 0.01  # the usual step, in standard errors
 SLACK = 1000.0  # how far a second difference may be from its target before the step is changed

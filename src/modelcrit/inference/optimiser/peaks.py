@@ -10,11 +10,11 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.inference import probes
-from modelcrit.inference.ascent import climb, crawl, over_kinks
-from modelcrit.inference.curvature import NARROW, both_ways, elongation, measure
-from modelcrit.inference.probes import LEVEL, Cause, Finding, Outcome, Reach
-from modelcrit.inference.surface import Point, Surface
+from modelcrit.inference.optimiser import probes
+from modelcrit.inference.optimiser.ascent import climb, crawl, over_kinks
+from modelcrit.inference.optimiser.curvature import NARROW, both_ways, elongation, measure
+from modelcrit.inference.optimiser.probes import LEVEL, Cause, Finding, Outcome, Reach
+from modelcrit.inference.optimiser.surface import Point, Surface
 
 MOST_CRAWLING = 20  # Nelder-Mead is of no use in more dimensions
 

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.inference.ascent import ABSURD, RIDGE
-from modelcrit.inference.curvature import both_ways, elongation
-from modelcrit.inference.surface import Point, Surface
+from modelcrit.inference.optimiser.ascent import ABSURD, RIDGE
+from modelcrit.inference.optimiser.curvature import both_ways, elongation
+from modelcrit.inference.optimiser.surface import Point, Surface
 
 LEVEL = 1e-3  # a change in log density that no test could tell from none
 GAIN = 1e-7  # one that is worth having all the same
@@ -230,7 +230,7 @@ def at_edge(surface: Surface, point: Point, axes: Reach) -> Outcome:
         falls = value - surface(inside - np.outer(back, axis(point, j)))
         if value < point.value - GAIN or min(falls[2:4]) < -GAIN:
             continue
-        steady = LEVEL < falls[1] - falls[0] and falls[2] - falls[1] < 3 * (falls[1] - falls[0])
+        steady = falls[1] - falls[0] > LEVEL and falls[2] - falls[1] < 3 * (falls[1] - falls[0])
         if steady or falls[4] > GAIN:
             cause = Cause.SPIKE if steady else Cause.EDGE
             return point.moved(inside, value), [Finding(cause, j, direction)]

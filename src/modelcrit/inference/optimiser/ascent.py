@@ -4,8 +4,15 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.inference.curvature import NARROW, Curvature, both_ways, elongation, measure, scaled
-from modelcrit.inference.surface import Point, Surface
+from modelcrit.inference.optimiser.curvature import (
+    NARROW,
+    Curvature,
+    both_ways,
+    elongation,
+    measure,
+    scaled,
+)
+from modelcrit.inference.optimiser.surface import Point, Surface
 
 MOST_STEPS = 100
 MOST_IDLE_STEPS = 4  # steps that gain nothing still improve the basis

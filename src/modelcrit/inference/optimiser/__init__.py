@@ -1,0 +1,1 @@
+"""The parts of the search for a maximum. `inference.optimise` puts them together."""
