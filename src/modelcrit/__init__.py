@@ -27,10 +27,14 @@ from modelcrit.model.observations import Kind, Observations
 from modelcrit.model.parameter import Parameter
 
 # These need much of SciPy, so they load on first use.
-_LAZY = {"DistributionModel": "modelcrit.distributions.model"}
+_LAZY = {
+    "DistributionModel": "modelcrit.distributions.model",
+    "fit_distributions": "modelcrit.distributions.screening",
+}
 
 if TYPE_CHECKING:
     from modelcrit.distributions.model import DistributionModel
+    from modelcrit.distributions.screening import fit_distributions
 else:
 
     def __getattr__(name):
@@ -77,6 +81,7 @@ __all__ = [
     "check_model",
     "compare",
     "errors",
+    "fit_distributions",
     "load",
     "psis",
 ]

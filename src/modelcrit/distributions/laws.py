@@ -168,12 +168,14 @@ def _beta_tail(upper: bool, y: Values, a: Values, b: Values) -> Values:
 
 
 def _beta_quantile(below: Values, above: Values, a: Values, b: Values) -> Values:
-    def point(below: Values, above: Values, a: Values, b: Values) -> Values:
-        return np.where(
-            below < above, special.betaincinv(a, b, below), special.betainccinv(a, b, above)
-        )
+    def log_point(below: Values, above: Values, a: Values, b: Values) -> Values:
+        x = np.empty(np.broadcast(below, a, b).shape)
+        x = patched(x, below < above, special.betaincinv, a, b, below)
+        x = patched(x, below >= above, special.betainccinv, a, b, above)
+        leading = (log_probability(below, above) + np.log(a) + log_beta(a, b)) / a
+        return np.where(leading < -200, leading, np.log(x))
 
-    return np.log(point(below, above, a, b)) - np.log(point(above, below, b, a))
+    return log_point(below, above, a, b) - log_point(above, below, b, a)
 
 
 # The logit of a beta variable.

@@ -1,5 +1,6 @@
 """Makes a family of any univariate `scipy.stats` distribution."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from modelcrit.arrays import Array
 from modelcrit.distributions import maps
 from modelcrit.distributions.family import Family, Fixed, Slot
 from modelcrit.distributions.laws import Law
-from modelcrit.distributions.special import Values, patched
+from modelcrit.distributions.special import Values, log_sum_exp, patched
 from modelcrit.distributions.starts import matching_quantiles
 
 # The distributions that SciPy also offers as classes.
 CLASSES = {"Normal": "norm", "Logistic": "logistic", "Uniform": "uniform", "Binomial": "binom"}
+MOST_TERMS = 500
 
 
 def from_scipy(given: Any) -> Family | None:
@@ -82,24 +84,41 @@ def _count_starts(family: Family, x: Array, fixed: Fixed) -> Any:
 
 
 def _log_tail(source: Any, upper: bool, z: Values, *shapes: Values) -> Values:
-    """SciPy's value, or the integral of the density where that has cancelled or underflowed."""
+    """SciPy's value, or one built from the density where that has cancelled or underflowed."""
     values = np.asarray((source.logsf if upper else source.logcdf)(z, *shapes), dtype=float)
-    if isinstance(source, stats.rv_discrete):
-        return values
-    subtracts = upper and type(source)._sf is stats.rv_continuous._sf
-    lost = values < -16 if subtracts else values == -np.inf
-
-    def integrated(values: Array, z: Array, *shapes: Array) -> Values:
+    discrete = isinstance(source, stats.rv_discrete)
+    subtracts = upper and type(source)._sf in (stats.rv_continuous._sf, stats.rv_discrete._sf)
+    lost = values < -16 if subtracts else (values == -np.inf) | (abs(values + 725) < 25)
+    if lost.any():
         low, high = source.support(*shapes)
-        ends = (z, high) if upper else (low, z)
-        inside = (low < z) & (z < high) & np.isfinite(source.logpdf(z, *shapes))
-        return patched(values, inside, from_density, values, *ends, *shapes)
+        lost &= (low <= z) & (z < high)
+    rebuild = partial(_summed if discrete else _integrated, source, upper)
+    return patched(values, lost, rebuild, values, z, *shapes)
 
-    def from_density(values: Array, start: Array, stop: Array, *shapes: Array) -> Values:
-        def logpdf(z: Array, *shapes: Array) -> Values:
-            return np.fmax(source.logpdf(z, *shapes), -1e300)  # tanhsinh takes -inf for a pole
 
-        found = integrate.tanhsinh(logpdf, start, stop, args=shapes, log=True, maxlevel=7)
-        return np.where(found.error < found.integral - 10, found.integral.real, values)
+def _summed(source: Any, upper: bool, values: Array, z: Array, *shapes: Array) -> Values:
+    steps = 1 + np.arange(MOST_TERMS) if upper else -np.arange(MOST_TERMS)
+    terms = source.logpmf(np.floor(z)[:, None] + steps, *(shape[:, None] for shape in shapes))
+    total = log_sum_exp(terms)
+    return np.where((terms[:, -1] < total - 28) | (values == -np.inf), total, values)
 
-    return patched(values, lost, integrated, values, z, *shapes)
+
+def _integrated(source: Any, upper: bool, values: Array, z: Array, *shapes: Array) -> Values:
+    def logpdf(u: Array, z: Array, unit: Array, *shapes: Array) -> Values:
+        return np.fmax(
+            source.logpdf(z + unit * u, *shapes), -1e300
+        )  # tanhsinh takes -inf for a pole
+
+    def integral(values: Array, z: Array, height: Array, *shapes: Array) -> Values:
+        reach = source.support(*shapes)[int(upper)] - z
+        nudge = 1e-6 * np.sign(reach) * np.minimum(np.abs(reach), np.abs(z) + 1)
+        decay_length = nudge / np.abs(height - source.logpdf(z + nudge, *shapes))
+        unit = np.where(np.isinf(reach), decay_length, reach)
+        found = integrate.tanhsinh(
+            logpdf, 0, reach / unit, args=(z, unit, *shapes), log=True, maxlevel=6
+        )
+        settled = found.error.real < found.integral.real - 10
+        return np.where(settled, found.integral.real + np.log(np.abs(unit)), values)
+
+    height = source.logpdf(z, *shapes)
+    return patched(values, np.isfinite(height), integral, values, z, height, *shapes)

@@ -72,13 +72,13 @@ def log_power(mean: float, sd: float, rate_power: int = 0) -> Starts:
 def gamma(x: Array, fixed: Fixed) -> tuple[Values, Values]:
     """Shape and rate, by Thom's approximation to the maximum likelihood estimate."""
     mean = x.mean()
-    gap = max(-np.log(x / mean).mean(), np.var(x / mean) / 100)
+    gap = max(-np.log(np.maximum(x / mean, 1e-300)).mean(), np.var(x / mean) / 100)
     shape = fixed.get("shape", (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap))
     return shape, shape / mean
 
 
 def nakagami(family: Family, x: Array, fixed: Fixed) -> Any:
-    return gamma(x * x, fixed)[0], np.mean(x * x)
+    return gamma((x / x[-1]) ** 2, fixed)[0], np.mean(x * x)
 
 
 def lomax(family: Family, x: Array, fixed: Fixed) -> Any:
