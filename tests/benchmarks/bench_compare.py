@@ -72,6 +72,12 @@ def result_rows(n, path):
     peer_table = az.compare(theirs)
     repeats = 3 if n < 1000 else 1
     khat = partial(az.plot_khat, peer, backend="matplotlib")
+    lifetimes = np.random.default_rng(0).weibull(1.5, n)
+    data = mc.Observations(np.minimum(lifetimes, 2), event=lifetimes < 2)
+    fits = mc.compare(
+        mc.MaximumLikelihood(mc.DistributionModel(family, data))
+        for family in ("weibull", "exponential")
+    )
     cases = {
         "print a LOOIC": (partial(str, result), partial(str, peer)),
         "print a comparison": (partial(str, table), partial(str, peer_table)),
@@ -83,6 +89,7 @@ def result_rows(n, path):
         ),
         "plot Pareto k": (partial(drawn, result.plot), partial(drawn, khat)),
         "plot differences": (partial(drawn, table.plot_differences), None),
+        "plot candidates": (partial(drawn, fits.plot_candidates), None),
         "save a LOOIC": (partial(result.save, path), None),
         "load a LOOIC": (partial(mc.load, path), None),
     }

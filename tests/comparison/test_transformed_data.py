@@ -56,3 +56,36 @@ def test_groups_add_up_their_jacobians():
 def test_aic_has_its_closed_form():
     exact = 40 * (np.log(2 * np.pi * Z.var()) + 1) + 2 * Z.sum() + 4
     assert mc.MaximumLikelihood(Normal(Z, LOGGED)).aic.estimate == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["looic", "waic", "dic", "aic"])
+def test_a_built_in_model(criterion):
+    models = [
+        mc.DistributionModel("normal", Z, prior="flat"),
+        mc.DistributionModel("lognormal", Y, prior="flat"),
+    ]
+    fits = [
+        mc.BayesianAnalysis(model, DRAWS, observations=data, assume_proper=True)
+        for model, data in zip(models, (LOGGED, None), strict=True)
+    ]
+    assert_tied(fits, criterion)
+
+
+def test_a_censored_value_needs_no_jacobian():
+    event, limited = Y < 12, np.minimum(Y, 12)
+    logs = mc.DistributionModel("normal", mc.Observations(np.log(limited), event=event))
+    original = mc.Observations(limited, event=event, log_jacobian=-np.log(limited))
+    plain = mc.DistributionModel("lognormal", mc.Observations(limited, event=event))
+    fits = [mc.MaximumLikelihood(logs, observations=original), mc.MaximumLikelihood(plain)]
+    assert_tied(fits, "aic")
+
+
+@pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
+def test_refits_keep_the_jacobian():
+    z = np.append(Z[:-1], 8)
+    y = np.exp(z)
+    models = (Normal(z, mc.Observations(y, log_jacobian=-z)), Lognormal(y))
+    fits = [mc.BayesianAnalysis(model, seed=1) for model in models]
+    for results in ([f.repaired_looic for f in fits], [f.kfold(2, seed=1) for f in fits]):
+        _, behind = mc.compare(results).values()
+        assert behind.delta < 2  # Monte Carlo error; the Jacobian is 169

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -90,3 +92,50 @@ def test_labels_of_neighbours_do_not_overlap(ax):
     loo("a", -np.ones(1000), k).plot(ax).figure.canvas.draw()
     boxes = [text.get_window_extent() for text in ax.texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5
+
+
+def fitted(data, *families, kind=mc.MaximumLikelihood, **keywords):
+    return mc.compare({f: kind(mc.DistributionModel(f, data)) for f in families}, **keywords)
+
+
+def curve(ax):
+    return next(line for line in ax.lines if line.get_marker() == "None").get_data()
+
+
+def test_lifetimes_are_drawn_as_survival_with_their_censoring(ax):
+    data = mc.Observations([1, 2, 3, 4, 10], event=[1, 1, 0, 1, 0])
+    assert fitted(data, "exponential").plot_candidates(ax=ax) is ax
+    x, survival = curve(ax)
+    assert survival == pytest.approx(np.exp(-3 / 20 * x.clip(0)), abs=1e-6)
+    marks = {line.get_marker(): line.get_xdata().tolist() for line in ax.lines}
+    assert (marks["o"], marks[">"]) == ([1, 2, 4], [3, 10])
+    assert "right-censored" in drawn_text(ax)
+
+
+def test_floods_are_drawn_as_return_levels(ax):
+    peaks = np.random.default_rng(0).gumbel(100, 30, 40)
+    history = mc.Observations.intervals([300], [400]) + mc.Observations.threshold(300, below=200)
+    table = fitted(mc.Observations(peaks) + history, "gumbel", "exponential", "normal")
+    table.plot_candidates(models=2, ax=ax)
+    location, scale = table.entries["gumbel"].theta
+    period, level = curve(ax)
+    assert level == pytest.approx(location - scale * np.log(-np.log(1 - 1 / period)))
+    text = drawn_text(ax)
+    assert {"gumbel", "normal", "range", "threshold"} <= text
+    assert "exponential" not in text
+
+
+@pytest.mark.parametrize("criterion", ["looic", "aic"])
+def test_bayesian_candidates_are_drawn_from_what_was_compared(criterion, ax):
+    y = np.random.default_rng(0).exponential(2, 400)
+    table = fitted(y, "exponential", kind=partial(mc.BayesianAnalysis, seed=1), criterion=criterion)
+    x, survival = curve(table.plot_candidates("survival", ax=ax))
+    assert survival == pytest.approx(np.exp(-x.clip(0) / y.mean()), abs=0.01)
+    assert ("posterior" in vars(table.entries["exponential"])) == (criterion == "looic")
+
+
+def test_candidates_need_fitted_distributions(ax):
+    with pytest.raises(mc.InputError, match="DistributionModel"):
+        mc.compare([aic("a", 1.0)]).plot_candidates(ax=ax)
+    with pytest.raises(mc.InputError, match="'survival' or 'return-level'"):
+        fitted([1.0, 2.0], "exponential").plot_candidates("density", ax=ax)

@@ -24,7 +24,7 @@ def everything(name):
     return [
         *(table, table.differences(), mc.compare([mle, fit], "bic")),
         *(fit.summary, fit.convergence, fit.influence, fit.criteria(), fit.looic, fit.dic, fit),
-        *(mle.summary, mle.criteria(), mle, stored.convergence, stored),
+        *(mle.summary, mle.intervals(), mle.criteria(), mle, stored.convergence, stored),
         *every_kind().values(),
     ]
 

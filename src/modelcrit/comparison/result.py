@@ -97,6 +97,17 @@ class Comparison(Presentable, Mapping[str, Standing]):
 
         return plot_differences(self._pair(first, second), ax)
 
+    def plot_candidates(
+        self, kind: str | None = None, models: int = 5, ax: "Axes | None" = None
+    ) -> "Axes":
+        """For fitted distributions: the best few `models` against the data.
+
+        `kind` is "survival", the default for counts and right-censored data, or "return-level".
+        """
+        from modelcrit.display.candidates import plot_candidates
+
+        return plot_candidates(self, kind, models, ax)
+
     def _pair(self, first: str | None, second: str | None) -> dict[str, Criterion]:
         named = [None if name is None else str(name) for name in (first, second)]
         others = (name for name in self if name not in named)

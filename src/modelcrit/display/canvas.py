@@ -63,8 +63,11 @@ def legend(ax: "Axes", entries: Sequence[tuple[Any, str]]) -> None:
     figure: Any = ax.figure
     at_foot = len(figure.axes) == 1 and ax.bbox.y0 / figure.dpi > _BELOW - 0.01
     place: dict[str, Any] = {"loc": "best"}
-    if at_foot or figure.figure.get_layout_engine() is not None:
-        one_line = sum(len(label) + 8 for _, label in entries) < 100
+    widths = [0.075 * len(label) + 0.55 for _, label in entries]  # inches
+    room = ax.bbox.width / figure.dpi + 2 * _RIGHT
+    one_line = sum(widths) < room
+    two_lines = sum(max(widths[i : i + 2]) for i in range(0, len(widths), 2)) < room
+    if two_lines and (at_foot or figure.figure.get_layout_engine() is not None):
         place = {
             "loc": "upper center",
             "bbox_to_anchor": (0.5, 0),
