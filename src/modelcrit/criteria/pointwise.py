@@ -15,6 +15,7 @@ from modelcrit.criteria.threads import share
 from modelcrit.errors import InputError
 
 FLAT_RANGE = 1e-8
+_SPARE_BYTES = 16 << 20
 
 
 class TailFit(IntEnum):
@@ -23,7 +24,7 @@ class TailFit(IntEnum):
     FITTED = 0
     FLAT = 1  # the same log-likelihood at every draw, so no fit is needed: k = -inf
     BOUNDED = 2  # ties prevent the fit, but no weight exceeds 10 / draws: k = -inf
-    TOO_SHORT = 3  # under five draws in the tail: k = +inf
+    TOO_SHORT = 3  # five draws or fewer in the tail: k = +inf
     TIED = 4  # ties prevent the fit: k = +inf
     NOT_FINITE = 5  # the fit overflowed: k = +inf
 
@@ -135,40 +136,39 @@ def pointwise_terms(
     size = n_chains * length
     if size < 2:
         raise InputError(f"Criteria need at least two posterior draws, but there are {size}.")
-    given = np.broadcast_to(np.nan, n_units) if r_eff is None else checked_r_eff(r_eff, n_units)
-    results, tail_fit = np.empty((len(_PER_UNIT) - 1, n_units)), np.empty(n_units, np.int8)
+    records = np.empty(n_units, loo.RECORD)
+    records["r_eff"] = np.nan if r_eff is None else checked_r_eff(r_eff, n_units)
     height = tiles.tile_height(size, n_units)
+    span = height * min(max(n_units // (32 * height), 1), 8)  # the units in one task
     totals, failures = _OrderedSum(buffers.padded(size)), []
 
-    def work(starts: Iterator[int]) -> None:
-        tile, lowest = buffers.empty(2, height, buffers.padded(size) + 8)
-        scratch = buffers.zeros(2, tile.shape[1])
+    def work(tasks: Iterator[int]) -> None:
+        tile = buffers.empty(height, buffers.padded(size))
+        scratch = buffers.zeros(2, buffers.padded(size))
         chains, tail = ess.chain_workspace(n_chains, length), pareto.tail_workspace(size)
-        for start in starts:
-            units = slice(start, min(start + height, n_units))
-            records, sums = (
-                np.empty(units.stop - start, loo.RECORD),
-                buffers.zeros(len(totals.total)),
-            )
-            records["r_eff"] = given[units]
-            tiles.fill_tile(tile, loglik[:, :, units])
-            width = loo.scan_units(tile, records, sums, lowest, scratch, chains)
-            if width < 0:
-                row = -1 - width
-                draw = int(np.isfinite(tile[row, :size]).argmin())
-                failures.append(
-                    NonFiniteLoglik(*divmod(draw, length), start + row, tile[row, draw])
-                )
-                raise failures[-1]
-            lowest[: len(records), :width].sort()
-            loo.finish_units(lowest, records, size, scratch, tail)
-            results[:, units] = records.view(float).reshape(len(records), -1).T[: len(results)]
-            tail_fit[units] = records["tail_fit"]
-            totals.add(start // height, sums)
+        for first in tasks:
+            sums = buffers.zeros(buffers.padded(size))
+            for start in range(first, min(first + span, n_units), height):
+                units = records[start : start + height]
+                tiles.fill_tile(tile, loglik[:, :, start : start + height])
+                upcoming = tiles.upcoming(loglik[:, :, start + height : start + 2 * height])
+                width = loo.scan_units(tile, units, sums, scratch, chains, upcoming)
+                if width < 0:
+                    values = tile[~width, :size]
+                    at = int(np.isfinite(values).argmin())
+                    chain, draw = divmod(at, length)
+                    failures.append(NonFiniteLoglik(chain, draw, start + ~width, values[at]))
+                    raise failures[-1]
+                tile[: len(units), :width].sort()
+                loo.finish_units(tile, units, size, scratch, tail)
+            totals.add(first // span, sums)
 
+    # Each thread needs a tile and some eight columns more: keep them under a tenth of the matrix.
+    affordable = max(loglik.nbytes // 12, _SPARE_BYTES) // (8 * size * (height + 8))
     try:
-        share(work, range(0, n_units, height), cores)
+        share(work, range(0, n_units, span), min(cores, max(affordable, 2)))
     except NonFiniteLoglik:
         raise min(failures, key=lambda failure: failure.unit) from None
+    per_unit = {name: records[name].copy() for name in _PER_UNIT}
     draw_totals = totals.total[:size].reshape(n_chains, length)
-    return PointwiseTerms(*results, tail_fit, draw_totals)
+    return PointwiseTerms(**per_unit, draw_totals=draw_totals)

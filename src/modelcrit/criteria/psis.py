@@ -1,7 +1,5 @@
 """Pareto smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry 2024)."""
 
-import math
-import os
 from collections.abc import Iterator
 
 import attrs
@@ -10,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from modelcrit.arrays import Array
 from modelcrit.criteria.pointwise import checked_r_eff
-from modelcrit.criteria.threads import share
+from modelcrit.criteria.threads import available_cores, share
 from modelcrit.errors import InputError
 
 
@@ -35,12 +33,7 @@ def psis(log_ratios: ArrayLike, r_eff: ArrayLike = 1, *, cores: int | None = Non
     """
     from modelcrit.criteria.compiled import buffers, pareto, tiles, weights
 
-    ratios = np.asarray(log_ratios)
-    if ratios.dtype.kind not in "fiu" or ratios.ndim not in (1, 2) or len(ratios) < 2:
-        raise InputError(
-            "psis needs real log ratios of shape (draw, n) or (draw,), with at least two draws, "
-            f"but got {ratios.dtype} of shape {ratios.shape}. Put the chains end to end on axis 0."
-        )
+    ratios = _checked_ratios(log_ratios)
     matrix = ratios if ratios.ndim == 2 else ratios[:, None]
     size, n = matrix.shape
     efficiency = np.array(checked_r_eff(r_eff, n))
@@ -49,25 +42,40 @@ def psis(log_ratios: ArrayLike, r_eff: ArrayLike = 1, *, cores: int | None = Non
 
     def work(starts: Iterator[int]) -> None:
         tile, tail = buffers.empty(height, buffers.padded(size)), pareto.tail_workspace(size)
-        scratch = buffers.zeros(buffers.padded(size))
+        scratch = buffers.zeros(3, buffers.padded(size))
         for start in starts:
             columns = slice(start, min(start + height, n))
             tiles.fill_tile(tile, matrix[None, :, columns])
             rows = tile[: columns.stop - start, :size]
-            if not np.isfinite(rows.max(axis=1)).all():
+            count = pareto.tail_length(size, efficiency[columns].min()) + 1
+            largest = np.sort(np.partition(rows, -count)[:, -count:])
+            if not np.isfinite(largest[:, -1]).all():
                 raise _invalid_ratios(matrix)
-            count = math.ceil(min(0.2 * size, 3 * math.sqrt(size / efficiency[columns].min()))) + 1
-            top = rows.argpartition(-count)[:, -count:]
-            order = np.take_along_axis(top, (-np.take_along_axis(rows, top, 1)).argsort(), 1)
             weights.smooth_rows(
-                tile, size, order, efficiency[columns], scratch, tail, diagnostics[columns]
+                tile, size, largest, efficiency[columns], scratch, tail, diagnostics[columns]
             )
             log_weights[columns] = rows
 
-    share(work, range(0, n, height), cores or os.cpu_count() or 1)
+    share(work, range(0, n, height), cores or available_cores())
     if ratios.ndim == 1:
         return PSIS(log_weights[0], *diagnostics[0])
     return PSIS(log_weights.T, *diagnostics.T.copy())
+
+
+def _checked_ratios(log_ratios: ArrayLike) -> Array:
+    needed = "psis needs real log ratios of shape (draw, n) or (draw,), with at least two draws"
+    if np.ma.is_masked(log_ratios):
+        raise InputError(f"{needed}, but some are masked. Use -inf for a draw with no weight.")
+    try:
+        ratios = np.asarray(log_ratios)
+    except ValueError as error:
+        raise InputError(f"{needed}: {error}") from None
+    if ratios.dtype.kind not in "fiu" or ratios.ndim not in (1, 2) or len(ratios) < 2:
+        raise InputError(
+            f"{needed}, but got {ratios.dtype} of shape {ratios.shape}. "
+            "Pass numbers, with the chains end to end on axis 0."
+        )
+    return ratios
 
 
 def _invalid_ratios(matrix: Array) -> InputError:

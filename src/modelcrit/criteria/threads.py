@@ -1,10 +1,17 @@
 """Short compiled tasks shared among plain threads, which are safe after a fork."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 Task = TypeVar("Task")
+
+
+def available_cores() -> int:
+    """How many cores this process may use."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def share(work: Callable[[Iterator[Task]], None], tasks: Sequence[Task], cores: int) -> None:

@@ -1,17 +1,17 @@
 """The split-chain effective sample size of a mean (Vehtari et al. 2021)."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
+from numba import intp
 
 from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.buffers import padded, zeros
+from modelcrit.criteria.compiled.fourier import Spectrum, all_lags, spectrum_workspace
 from modelcrit.criteria.compiled.jit import inner
-from modelcrit.criteria.compiled.lanes import WIDTH, load, repeat, store, swap_halves, total
+from modelcrit.criteria.compiled.lanes import WIDTH, load, repeat, store, total
 
-_DIRECT_LAGS = 32  # beyond these, one Fourier transform is cheaper than going lag by lag
+_DIRECT_LAGS = 64  # beyond these, one Fourier transform is cheaper than going lag by lag
 
 
 class Chains(NamedTuple):
@@ -21,27 +21,15 @@ class Chains(NamedTuple):
     length: int
     centred: Array  # a row per half chain, followed by zeros
     products: Array  # per lag, the sum of lagged products
-    signal: Array  # a row of lanes per time: four real parts, then four imaginary parts
-    power: Array
-    circle: Array
+    spectrum: Spectrum
 
 
 def chain_workspace(n_chains: int, length: int) -> Chains:
     """Room for `effective_size` to work on chains of this shape."""
     half = length // 2
-    size = 1 << (2 * max(half, 4) - 1).bit_length()
     centred = zeros(2 * n_chains, padded(half) + _DIRECT_LAGS)
     products = zeros(half + _DIRECT_LAGS)
-    return Chains(
-        n_chains, length, centred, products, zeros(size * WIDTH), zeros(size), _circle(size)
-    )
-
-
-@lru_cache(maxsize=4)
-def _circle(size: int) -> Array:
-    """For each angle of half a turn, the cosine and the signed sines that rotate a row of lanes."""
-    angles = np.arange(size // 2) * (2 * np.pi / size)
-    return np.column_stack([np.cos(angles), np.outer(np.sin(angles), np.repeat([1, -1], 4))])
+    return Chains(n_chains, length, centred, products, spectrum_workspace(half))
 
 
 @inner
@@ -89,52 +77,6 @@ def four_lags(chains: Chains, lag: int) -> None:
 
 
 @inner
-def _all_lags(chains: Chains) -> None:
-    """Fill `chains.products` through the power spectrum, eight half chains at a time.
-
-    Two real series ride in one complex series: the real part of its autocovariance is the sum of
-    theirs. The forward transform leaves frequencies in bit-reversed order, and the inverse takes
-    them so.
-    """
-    centred, signal, power, circle = chains.centred, chains.signal, chains.power, chains.circle
-    half, size = chains.length // 2, len(power)
-    for i in range(size):
-        power[i] = 0.0
-    for group in range(0, len(centred), WIDTH):
-        for i in range(size):
-            store(signal, i * WIDTH, repeat(0.0))
-        for row in range(group, min(group + WIDTH, len(centred))):
-            for i in range(half):
-                signal[i * WIDTH + row - group] = centred[row, i]
-        span, turn = size // 2, 1
-        while span:
-            for start in range(0, size, 2 * span):
-                for j in range(span):
-                    low, high = (start + j) * WIDTH, (start + j + span) * WIDTH
-                    a, b = load(signal, low), load(signal, high)
-                    cosine, sines = circle[j * turn, 0], load(circle, j * turn * 9 + 1)
-                    store(signal, low, a + b)
-                    store(signal, high, (a - b) * cosine + swap_halves(a - b) * sines)
-            span, turn = span // 2, turn * 2
-        for i in range(size):
-            power[i] += total(load(signal, i * WIDTH) * load(signal, i * WIDTH))
-    for i in range(size):
-        store(signal, i * WIDTH, repeat(power[i]))
-    span, turn = 1, size // 2
-    while turn:
-        for start in range(0, size, 2 * span):
-            for j in range(span):
-                low, high = (start + j) * WIDTH, (start + j + span) * WIDTH
-                a, b = load(signal, low), load(signal, high)
-                b = b * circle[j * turn, 0] - swap_halves(b) * load(circle, j * turn * 9 + 1)
-                store(signal, low, a + b)
-                store(signal, high, a - b)
-        span, turn = span * 2, turn // 2
-    for lag in range(half):
-        chains.products[lag] = (signal[lag * WIDTH] + signal[lag * WIDTH + 4]) / (2 * size)
-
-
-@inner
 def effective_size(values: Array, chains: Chains) -> float:
     """The effective size for the mean of `values`; NaN if they are constant or too few."""
     half, products = chains.length // 2, chains.products
@@ -142,16 +84,17 @@ def effective_size(values: Array, chains: Chains) -> float:
         return math.nan
     size = 2 * chains.n_chains * half
     between = centre_halves(values, chains)
-    lag = known = np.intp(0)
+    lag = known = intp(0)
     within = variance = even = pair = 0.0
     ceiling, pairs = math.inf, 0.0
     while True:  # Geyer's initial monotone sequence of sums of two autocorrelations
-        if lag == known and lag < _DIRECT_LAGS:
-            four_lags(chains, lag)
-            known += 4
-        elif lag == known:
-            _all_lags(chains)
-            known = np.intp(half)
+        if lag == known:
+            if lag >= _DIRECT_LAGS or even > math.exp(-4 * lag / _DIRECT_LAGS):  # or will be
+                all_lags(chains.centred, half, chains.spectrum, products)
+                known = intp(half)
+            else:
+                four_lags(chains, lag)
+                known += 4
         if lag == 0:
             within = products[0] / size * half / (half - 1)
             variance = products[0] / size + between

@@ -73,39 +73,43 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define_operator(getattr(operator, "i" + _name), _instruction)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, values[0])
-    element = builder.gep(array.data, [values[1]])
-    stored = context.get_data_type(signature.args[0].dtype)
-    return builder.bitcast(element, ir.VectorType(stored, WIDTH).as_pointer())
+    return builder.bitcast(builder.gep(array.data, [values[1]]), pointee.as_pointer())
 
 
 def _load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        loaded = builder.load(_address(context, builder, signature, values), align=1)
+        stored = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
+        loaded = builder.load(_address(context, builder, signature, values, stored), align=1)
         return loaded if array.dtype == types.float64 else builder.fpext(loaded, _FLOATS)
+
+    return _LANES(array, types.intp), generate
+
+
+def _load_one(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = builder.load(_address(context, builder, signature, values, ir.DoubleType()))
+        return _as_lanes(context, builder, value, types.float64)
 
     return _LANES(array, types.intp), generate
 
 
 def _store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=1)
+        builder.store(values[2], _address(context, builder, signature, values, _FLOATS), align=1)
 
     return types.none(array, types.intp, _LANES), generate
 
 
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 2, 1)))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # read, to level 2, data
 
-    return types.none(array, types.intp), generate
-
-
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+    return types.none(types.intp), generate
 
 
 def _minimum(builder: Any, a: Any, b: Any) -> Any:
@@ -152,6 +156,10 @@ def _transpose(_: Any, rows: Any) -> Any:
     return rows(rows), generate
 
 
+def _times_minus_i(builder: Any, a: Any) -> Any:
+    return _shuffle(builder, a, builder.fneg(a), [4, 5, 6, 7, 8, 9, 10, 11])
+
+
 def _constant(value: float) -> Any:
     return _INTEGERS([value] * WIDTH) if isinstance(value, int) else _FLOATS([value] * WIDTH)
 
@@ -184,17 +192,24 @@ _EXP_SERIES = [
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
 
 
+def _cosh(builder: Any, x: Any) -> Any:
+    return _polynomial(builder, builder.fmul(x, x), _EXP_SERIES[0::2])
+
+
+def _sinh(builder: Any, x: Any) -> Any:
+    odd = _polynomial(builder, builder.fmul(x, x), _EXP_SERIES[1::2])
+    return builder.fmul(odd, x, flags=_FUSE)
+
+
 def _exp(builder: Any, x: Any) -> Any:
     """exp(x) = 2^n exp(x - n ln 2), for x up to 709. Below -708 it stays at exp(-708)."""
     x = _maximum(builder, x, _constant(-708.0))
     rounded = _multiply_add(builder, x, _constant(1 / math.log(2)), _constant(_ROUNDER))
     n = builder.fsub(rounded, _constant(_ROUNDER))
     rest = _multiply_add(builder, n, _constant(-math.log(2)), x)
-    square = builder.fmul(rest, rest)
-    even, odd = (_polynomial(builder, square, _EXP_SERIES[start::2]) for start in (0, 1))
-    series = builder.bitcast(_multiply_add(builder, odd, rest, even), _INTEGERS)
+    series = builder.fadd(_sinh(builder, rest), _cosh(builder, rest), flags=_FUSE)
     exponent = builder.shl(builder.bitcast(rounded, _INTEGERS), _constant(52))
-    return builder.bitcast(builder.add(series, exponent), _FLOATS)
+    return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _FLOATS)
 
 
 def _log(builder: Any, x: Any) -> Any:
@@ -210,14 +225,16 @@ def _log(builder: Any, x: Any) -> Any:
 
 
 load = extending.intrinsic(_load)  # (array, index); widens float32
+load_one = extending.intrinsic(_load_one)  # (array, index), into every lane
 store = extending.intrinsic(_store)  # (array, index, lanes)
-prefetch = extending.intrinsic(_prefetch)  # (array, index); any index is safe
+prefetch = extending.intrinsic(_prefetch)  # (address): a hint, safe at any address
 repeat = _unary(lambda builder, scalar: scalar)
 minimum, maximum = _binary(_minimum), _binary(_maximum)
 exp, log = _unary(_exp), _unary(_log)
+small_cosh, small_sinh = _unary(_cosh), _unary(_sinh)  # within ln 2 / 2 of zero
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 least, greatest = _reduction(_minimum), _reduction(_maximum)
 less_bits = _binary(_less_bits, types.int64)  # bit i is set where a[i] < b[i]
 lowest_bit = extending.intrinsic(_lowest_bit)  # the position of a nonzero integer's lowest set bit
-swap_halves = _unary(lambda builder, a: _shuffle(builder, a, a, [4, 5, 6, 7, 0, 1, 2, 3]))
+times_minus_i = _unary(_times_minus_i)  # four complex numbers: real parts, then imaginary parts
 transpose = extending.intrinsic(_transpose)  # a tuple of eight lanes, as the rows of a matrix

@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import intp
 
 from modelcrit.arrays import Array, IntArray
 from modelcrit.criteria.compiled.ess import Chains, centre_halves, effective_size, four_lags
@@ -34,7 +34,7 @@ def _normal_scores(keys: Array, order: IntArray, count: int, scores: Array, out:
 def _split_r_hat(values: Array, chains: Chains) -> float:
     half = chains.length // 2
     between = centre_halves(values, chains)
-    four_lags(chains, np.intp(0))
+    four_lags(chains, intp(0))
     within = chains.products[0] / (2 * chains.n_chains * (half - 1))
     return math.sqrt(between / within + (half - 1) / half)
 

@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numba import intp
+from numba.extending import register_jitable
 
 from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.buffers import padded, zeros
@@ -14,6 +16,7 @@ from modelcrit.criteria.compiled.lanes import (
     exp,
     greatest,
     load,
+    load_one,
     log,
     maximum,
     minimum,
@@ -24,7 +27,7 @@ from modelcrit.criteria.compiled.lanes import (
 from modelcrit.criteria.pointwise import TailFit
 
 FITTED, FLAT, BOUNDED, TOO_SHORT, TIED, NOT_FINITE = map(int, TailFit)
-SHORTEST_TAIL = 5
+_SHORTEST_TAIL = 6  # in a tail of five the quartile is the minimum, which prevents the fit
 _NEAR_ZERO = 1e-3  # below this, log(1 + x) and exp(x) - 1 need log1p and expm1
 
 
@@ -47,13 +50,15 @@ def tail_workspace(n_draws: int) -> Tail:
 
 @lru_cache(maxsize=4)
 def _log_ranks(count: int) -> Array:
-    return np.log(np.arange(count) + 0.5)
+    return np.log(np.arange(0.5, count), dtype=float)
 
 
-@inner
 def tail_length(n_draws: int, r_eff: float) -> int:
     """How many of the largest ratios make the tail."""
     return math.ceil(min(0.2 * n_draws, 3 * math.sqrt(n_draws / r_eff)))
+
+
+register_jitable(tail_length)
 
 
 @inner
@@ -64,15 +69,13 @@ def _fill_kappa(tail: Tail, length: int, points: int, run: int) -> None:
         thetas, sums = load(theta, j), repeat(0.0)
         for start in range(0, length, run):
             stop, product = min(start + run, length), repeat(1.0)
-            i = np.uintp(start)
-            for _ in range((stop - start) // 4):
-                a, b = 1.0 - thetas * excess[i], 1.0 - thetas * excess[i + np.uintp(1)]
-                c = 1.0 - thetas * excess[i + np.uintp(2)]
-                d = 1.0 - thetas * excess[i + np.uintp(3)]
-                product *= (a * b) * (c * d)
-                i += np.uintp(4)
-            for rest in range(np.intp(i), stop):
-                product *= 1.0 - thetas * excess[rest]
+            whole = stop - (stop - start) % 4
+            for i in range(start, whole, 4):
+                a, b = 1.0 - thetas * load_one(excess, i), 1.0 - thetas * load_one(excess, i + 1)
+                c = 1.0 - thetas * load_one(excess, i + 2)
+                product *= (a * b) * (c * (1.0 - thetas * load_one(excess, i + 3)))
+            for i in range(whole, stop):
+                product *= 1.0 - thetas * load_one(excess, i)
             sums += log(product)
         store(kappa, j, sums / length)
     for j in range(points):
@@ -89,7 +92,7 @@ def _fill_kappa(tail: Tail, length: int, points: int, run: int) -> None:
 def fit_excesses(tail: Tail, length: int) -> tuple[int, float, float]:
     """Fit the first `length` of `tail.excess`. Returns the outcome, k and sigma."""
     excess, theta, kappa, profile = tail.excess, tail.theta, tail.kappa, tail.profile
-    if length < SHORTEST_TAIL:
+    if length < _SHORTEST_TAIL:
         return TOO_SHORT, math.inf, math.nan
     quartile = excess[length - (length + 2) // 4]
     if quartile <= excess[length - 1]:
@@ -117,7 +120,7 @@ def fit_excesses(tail: Tail, length: int) -> tuple[int, float, float]:
         weights += weight
         weighted += weight * load(theta, j)
     theta[0] = total(weighted) / total(weights)
-    _fill_kappa(tail, length, np.intp(1), run)
+    _fill_kappa(tail, length, intp(1), run)
     k, sigma = (length * kappa[0] + 5) / (length + 10), -kappa[0] / theta[0]
     if abs(k) < math.inf and 0 < sigma < math.inf:
         return FITTED, k, sigma

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.jit import entry
-from modelcrit.criteria.compiled.lanes import WIDTH, load, prefetch, store, transpose
+from modelcrit.criteria.compiled.lanes import WIDTH, load, store, transpose
 
+Rows = tuple[int, int, int]  # an address, the bytes from row to row, and the bytes in a row
 _TILE_VALUES = 1 << 17
-_ROWS_AHEAD = 16
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def tile_height(n_draws: int, n_columns: int) -> int:
@@ -19,11 +20,20 @@ def tile_height(n_draws: int, n_columns: int) -> int:
     return max(min(max(squares, 1) * WIDTH, n_columns), 1)
 
 
+def upcoming(source: NDArray[Any]) -> Rows:
+    """The memory to prefetch so that filling a tile from `source` does not have to wait."""
+    row_bytes = source.shape[2] * source.itemsize if _side_by_side(source) else 0
+    return source.ctypes.data, source.strides[1], row_bytes
+
+
+def _side_by_side(source: NDArray[Any]) -> bool:
+    return source.strides[2] == source.itemsize and source.flags.aligned
+
+
 def fill_tile(tile: Array, source: NDArray[Any]) -> None:
     """Copy each column of `source` (chain, draw, column) to the start of a row of `tile`."""
     chains, length, columns = source.shape
-    side_by_side = source.strides[2] == source.itemsize and source.flags.aligned
-    if side_by_side and source.dtype in (np.float64, np.float32) and min(length, columns) >= WIDTH:
+    if _side_by_side(source) and source.dtype in _FLOATS and min(length, columns) >= WIDTH:
         source = source.view()
         source.flags.writeable = False  # one compiled version serves both kinds
         _transpose_into(tile, source)
@@ -40,9 +50,6 @@ def _transpose_into(tile: Array, source: NDArray[Any]) -> None:
         for draws in range(0, length, WIDTH):
             draw = min(draws, length - WIDTH)  # the last square overlaps the one before
             top = chain * (source.strides[0] // source.itemsize) + draw * down
-            for row in range(_ROWS_AHEAD, _ROWS_AHEAD + WIDTH):
-                for column in range(0, columns + WIDTH - 1, WIDTH):
-                    prefetch(source, top + row * down + min(column, columns - 1))
             for square in range(0, columns, WIDTH):
                 column = min(square, columns - WIDTH)
                 at = top + column

@@ -3,10 +3,21 @@
 import math
 
 from modelcrit.arrays import Array
-from modelcrit.criteria.compiled.jit import entry
-from modelcrit.criteria.compiled.lanes import WIDTH, exp, load, repeat, store, total
+from modelcrit.criteria.compiled.jit import entry, inner
+from modelcrit.criteria.compiled.lanes import (
+    WIDTH,
+    exp,
+    least,
+    load,
+    log,
+    minimum,
+    repeat,
+    store,
+    total,
+)
 from modelcrit.criteria.compiled.pareto import (
     FITTED,
+    FLAT,
     Tail,
     excuse_ties,
     fit_excesses,
@@ -16,33 +27,55 @@ from modelcrit.criteria.compiled.pareto import (
 from modelcrit.criteria.pointwise import FLAT_RANGE
 
 
+@inner
+def _put_tail(values: Array, size: int, length: int, work: Array) -> None:
+    """Replace each value in the tail by the smoothed one of its rank. Later draws win ties."""
+    ordered, smoothed, taken = work[0], work[1], work[2]
+    for i in range(0, length, WIDTH):
+        store(taken, i, repeat(0.0))
+    for i in range(size - 1, -1, -1):
+        if values[i] < ordered[length - 1] or values[i] == -math.inf:
+            continue
+        rank, span = 0, length
+        while span > 1:
+            rank += span // 2 * (ordered[rank + span // 2 - 1] > values[i])
+            span -= span // 2
+        place = rank + int(taken[rank])
+        if place < length:
+            taken[rank] += 1
+            values[i] = smoothed[place]
+
+
 @entry
 def smooth_rows(
     tile: Array, size: int, largest: Array, r_eff: Array, work: Array, tail: Tail, out: Array
 ) -> None:
     """Turn rows of log ratios into normalised log weights, and write k and ESS to `out`.
 
-    `largest` holds the positions of each row's largest values, from the top down.
+    Each row of `largest` holds that row's largest values, in rising order.
     """
+    ordered, smoothed = work[0], work[1]
     for row in range(len(largest)):
-        values, order = tile[row], largest[row]
-        length, peak = tail_length(size, r_eff[row]), values[order[0]]
-        flat = True
-        for i in range(size):
-            values[i] -= peak
-            flat &= values[i] >= -FLAT_RANGE
-        outcome, k = FITTED, -math.inf
-        if not flat:
+        values, peak = tile[row], largest[row, -1]
+        length = tail_length(size, r_eff[row])
+        store(values, size, repeat(peak))
+        lowest = repeat(0.0)
+        for i in range(0, size, WIDTH):
+            store(values, i, load(values, i) - peak)
+            lowest = minimum(lowest, load(values, i))
+        outcome, k, top = FLAT, -math.inf, 0.0
+        if least(lowest) < -FLAT_RANGE:
             for i in range(length + 1):
-                work[i] = values[order[i]]
+                ordered[i] = largest[row, -1 - i] - peak
             for i in range(0, length + 1, WIDTH):
-                store(work, i, exp(load(work, i)))
-            outcome, k = smooth_tail(work, length, tail)
-            for i in range(length if outcome == FITTED else 0):
-                if values[order[i]] > -math.inf:
-                    values[order[i]] = math.log(work[i])
+                store(smoothed, i, exp(load(ordered, i)))
+            outcome, k = smooth_tail(smoothed, length, tail)
+        if outcome == FITTED:
+            for i in range(0, length, WIDTH):
+                store(smoothed, i, log(load(smoothed, i)))
+            _put_tail(values, size, length, work)
+            top = smoothed[0]
         store(values, size, repeat(-math.inf))
-        top = values[order[0]]
         sums = squares = repeat(0.0)
         for i in range(0, size, WIDTH):
             weights = exp(load(values, i) - top)
