@@ -273,3 +273,16 @@ def test_analyses_and_comparisons_survive_pickling_with_their_results():
     mle = mc.MaximumLikelihood(Normal(Y))
     criteria = mle.criteria()
     assert list(pickle.loads(pickle.dumps(mle)).computed()) == list(criteria)
+
+
+def test_predictions_are_averaged_by_weight():
+    y = np.exp(Y / 2)
+    fits = {f: mc.MaximumLikelihood(mc.DistributionModel(f, y)) for f in ("gamma", "lognormal")}
+    table = mc.compare(fits)
+    level = table.return_levels([100])[100].estimate
+    tails = [table[name].weight * fit.model.sf(fit.theta, level) for name, fit in fits.items()]
+    assert sum(tails) == pytest.approx(0.01)
+    assert table.exceedance([level]).columns["estimate"] == pytest.approx([0.01])
+    narrow, wide = (table.quantiles([0.99], level=width)[0.99] for width in (0.5, 0.95))
+    assert narrow.estimate == pytest.approx(level)
+    assert wide.lower < narrow.lower

@@ -64,8 +64,7 @@ gev             -   -      -      -         -        -    0.00       -
 
 'student' leads 'laplace' by 1.5 with SE 2.0 (in elpd, 0.8 with SE 1.0): within
 two standard errors, so the lead could be noise. The LOOIC of 'normal' cannot be
-trusted: compare the fits by criterion="repaired_looic" before relying on this
-table.
+trusted: compare the fits by criterion="repaired_looic" before ruling it out.
 
 (!) UNRELIABLE, normal: Pareto k is too high.
 UNAVAILABLE, gev: It may be improper.
@@ -108,6 +107,12 @@ def test_wide_characters_keep_the_columns_in_line():
     assert len(lines[3]) + 2 == len(lines[4])
 
 
+def test_a_long_name_does_not_split_the_table():
+    table = mc.compare([behind("exponential-logarithmic", 0, 0), behind("gamma", 9, 3)])
+    header, row = str(table).splitlines()[2:4]
+    assert (header.split()[-1], row.split()[0]) == ("elpd", "exponential-logarithmic")
+
+
 def test_a_wide_table_continues_below():
     table = mc.Table("Wide", ["a"], {f"column_{j}": np.array([j]) for j in range(12)})
     assert [line.split()[0] for line in str(table).splitlines()[2:] if line] == [
@@ -134,6 +139,12 @@ def test_a_wide_table_continues_below():
 )
 def test_digits_follow_the_standard_error(value, se, shown):
     assert Rounding().beside(value, se) == shown
+
+
+def test_a_skewed_interval_does_not_round_small_values_away():
+    columns = {"estimate": 3.21e-5, "lower": 1.23e-9, "upper": 0.0456}
+    table = mc.Table("Risk", ["a"], {name: np.array([value]) for name, value in columns.items()})
+    assert str(table).split()[-3:] == ["0.000032", "1.2e-09", "0.046"]
 
 
 def test_users_set_the_digits_in_text_and_html():

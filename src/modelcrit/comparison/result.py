@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import attrs
+from numpy.typing import ArrayLike
 
 from modelcrit.comparison.entries import Entry
 from modelcrit.comparison.standing import Standing
@@ -107,6 +108,24 @@ class Comparison(Presentable, Mapping[str, Standing]):
         from modelcrit.display.candidates import plot_candidates
 
         return plot_candidates(self, kind, models, ax)
+
+    def quantiles(self, probabilities: ArrayLike, *, level: float = 0.95) -> Table:
+        """For fitted distributions: the quantiles of their weighted average, with intervals."""
+        from modelcrit.distributions.predictions import quantiles
+
+        return quantiles(self, probabilities, level=level)
+
+    def return_levels(self, periods: ArrayLike, *, level: float = 0.95) -> Table:
+        """For fitted distributions: the return levels of their weighted average, with intervals."""
+        from modelcrit.distributions.predictions import return_levels
+
+        return return_levels(self, periods, level=level)
+
+    def exceedance(self, values: ArrayLike, *, level: float = 0.95) -> Table:
+        """For fitted distributions: their weighted probability of exceeding each value, with intervals."""
+        from modelcrit.distributions.predictions import exceedance
+
+        return exceedance(self, values, level=level)
 
     def _pair(self, first: str | None, second: str | None) -> dict[str, Criterion]:
         named = [None if name is None else str(name) for name in (first, second)]

@@ -90,7 +90,8 @@ def _thetas(fit: Any, sampled: bool) -> Array:
     if sampled:
         draws: Array = fit.posterior.flat
         return draws[:: max(len(draws) // CURVE_DRAWS, 1)]
-    return np.atleast_2d(getattr(fit, "mode", fit).theta)
+    optimum: Array = getattr(fit, "mode", fit).theta
+    return optimum[None]
 
 
 def _draw_records(

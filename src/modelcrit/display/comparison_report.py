@@ -15,12 +15,12 @@ from modelcrit.errors import count
 def describe_comparison(comparison: Comparison, rounding: Rounding) -> Report:
     rows, results = list(comparison.values()), list(comparison.results.values())
     scores = score_columns(results, rounding)
-    columns = {comparison.title: scores.pop("estimate")} | scores
+    columns = {comparison.title.removeprefix("repaired "): scores.pop("estimate")} | scores
     elpd = columns.pop("elpd", None)
     deltas, errors = [row.delta for row in rows], [row.se_delta for row in rows]
     columns["delta"] = rounding.scores(deltas, errors)
     if comparison.criterion == "rmse":
-        columns["delta"] = [rounding.significant(delta) for delta in deltas]
+        columns["delta"] = [rounding.beside(delta, rows[0].estimate / 100) for delta in deltas]
     unsound = [row.few_observations or row.small_difference for row in rows]
     if not np.isnan(errors).all():
         columns["se_delta"] = rounding.scores(errors, errors)

@@ -43,9 +43,11 @@ def _marked(name: str, result: Criterion) -> str:
 def score_columns(results: Sequence[Criterion], rounding: Rounding) -> dict[str, list[str]]:
     """The columns that every table of criteria has, without those that are all undefined."""
     errors = [result.se for result in results]
+    # RMSE is in the data's units, and gets four digits.
+    least = min((r.estimate for r in results if r.name == "rmse" and r.available), default=0)
     columns = {
         "estimate": [
-            rounding.significant(result.estimate) if result.name == "rmse" else cell
+            rounding.beside(result.estimate, least / 100) if result.name == "rmse" else cell
             for result, cell in zip(
                 results, rounding.scores(map(float, results), errors), strict=True
             )
@@ -112,6 +114,7 @@ def _parts(result: Criterion, rounding: Rounding) -> Iterator[Block]:
                 Column("unresolved", [f"{(m & ~result.resolved).sum():,}" for m in members]),
             ]
         )
+    if isinstance(result, CrossValidation) and result.n_refits:
         yield Remark(f"It rests on {count(result.n_refits, 'refit')}.")
     if isinstance(result, KFold) and len(result.folds):
         sizes = np.bincount(result.folds)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from modelcrit.display.report import Column, Grid, Remark, Report, printable
 
 WIDTH = 80
-WIDEST_CELL = 30
+WIDEST_CELL, NARROWEST_NAME = 30, 14
 
 
 def render(report: Report) -> str:
@@ -63,11 +63,14 @@ def _padded(column: Column, widest: int) -> list[list[str]]:
 
 
 def _grid(grid: Grid) -> Iterator[str]:
-    """Long names wrap to leave room for the numbers; columns that still do not fit go below."""
+    """To fit, the gaps narrow, then long names wrap, and then columns continue below."""
     others = [_padded(column, WIDEST_CELL) for column in grid.columns[1:]]
-    widths = [_width(column[0][0]) + 2 for column in others]
-    room = WIDTH - sum(widths)
-    names = _padded(grid.columns[0], room if room >= 14 else WIDEST_CELL)
+    room = WIDTH - sum(_width(column[0][0]) for column in others)
+    wanted = max(_width(printable(name)) for name in grid.columns[0].cells)
+    gap = 2 if wanted <= room - 2 * len(others) or room - len(others) < NARROWEST_NAME else 1
+    room -= gap * len(others)
+    widths = [_width(column[0][0]) + gap for column in others]
+    names = _padded(grid.columns[0], room if room >= NARROWEST_NAME else WIDEST_CELL)
     panels, used = [[names]], _width(names[0][0])
     for column, width in zip(others, widths, strict=True):
         if used + width > WIDTH:
@@ -81,4 +84,5 @@ def _grid(grid: Grid) -> Iterator[str]:
         blanks = [" " * _width(column[0][0]) for column in panel]
         for row in zip(*panel, strict=True):
             for parts in itertools.zip_longest(*row):
-                yield "  ".join(p or blank for p, blank in zip(parts, blanks, strict=True)).rstrip()
+                filled = (part or blank for part, blank in zip(parts, blanks, strict=True))
+                yield (" " * gap).join(filled).rstrip()

@@ -77,18 +77,22 @@ def _chance(comparison: Comparison, rivals: dict[str, Standing]) -> str:
 
 
 def _next_step(comparison: Comparison, rivals: dict[str, Standing]) -> str:
+    behind = [name for name, row in rivals.items() if _clearly_behind(row)]
     doubtful = [name for name, row in comparison.items() if row.available and not row.reliable]
     if doubtful:
         step = "act on the reasons given"
         if comparison.criterion in ("waic", "dic"):
-            step += ', or compare by criterion="looic"'
+            step += ', or compare by criterion="looic",'
         elif any(_repairable(comparison, name) for name in doubtful):
             step = 'compare the fits by criterion="repaired_looic"'
+        stake = "relying on this table"
+        if comparison.criterion != "rmse" and set(doubtful) <= set(behind):
+            stake = f"ruling {'it' if len(doubtful) == 1 else 'them'} out"
         return (
             f"The {comparison.title} of {listing([repr(name) for name in doubtful], 3)} cannot be "
-            f"trusted: {step} before relying on this table."
+            f"trusted: {step} before {stake}."
         )
-    if comparison.criterion != "rmse" and not all(map(_clearly_behind, rivals.values())):
+    if comparison.criterion != "rmse" and len(behind) < len(rivals):
         return "Choose among the leaders on other grounds, or average their predictions by weight."
     return "Next, check its predictions against the data: the best of these may still fit badly."
 
