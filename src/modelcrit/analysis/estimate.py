@@ -55,6 +55,8 @@ def describe(density: Density, maximum: Maximum) -> Estimate:
             if finding.cause in (Cause.BOUND, Cause.RUNAWAY, Cause.NOISE):
                 ends[moved] = end[moved]
             covariance[moved], covariance[:, moved] = np.nan, np.nan
+        if involved[Cause.FLAT].any() and not point.smooth:  # more may be redundant
+            covariance[np.ix_(*[jacobian.any(axis=1)] * 2)] = np.nan
         if involved[Cause.BOUND].any():
             exact = np.where(involved[Cause.BOUND], ends, theta)
             if -GAIN < density.at_natural(exact[None])[0] - point.value < LEVEL:
@@ -158,7 +160,7 @@ def _doubt(cause: Cause, subject: str, names: list[str], ends: Array) -> str:
 
 def _notes(maximum: Maximum, subject: str) -> tuple[str, ...]:
     notes, peak = [], maximum.peak
-    if not peak.point.smooth:
+    if not peak.point.smooth and not peak.found(Cause.FLAT):
         notes.append(
             f"The {subject} is not smooth at its maximum, so the standard errors come from its "
             "curvature over a wider range, and are rough."

@@ -42,20 +42,20 @@ def find_maximum(density: Density, start: Array | None = None, thorough: bool = 
     """Searches from `start`, in free coordinates, and if `thorough` from other points as well."""
     with np.errstate(all="ignore"):
         surface = Surface(density)
-        starts = Starts(surface)
-        free = surface.origin if start is None else start
-        given = start is not None or all(
+        starts, size = Starts(surface), len(surface.origin)
+        guessed = all(
             p.initial is not None or p.fixed is not None
             for p in density.evaluator.layout.parameters
         )
+        free = surface.origin if start is None else start
         first = Point.fresh(free, surface.at(free))
-        if first.value == -np.inf or (len(free) and not given):
-            first, given = starts.hinted(free, first.value), False
+        if hinted := first.value == -np.inf or (size and start is None and not guessed):
+            first = starts.hinted(free, first.value)
         peaks = [explore(surface, first)]
-        if thorough and len(free) and not (given and _is_alone(surface, first, peaks[0])):
-            if given and (hinted := starts.hinted(free, first.value)).value > first.value:
-                first = hinted
-                peaks.append(explore(surface, first))
+        trusted = start is None and not hinted
+        if thorough and size and not (trusted and _is_alone(surface, first, peaks[0])):
+            if not hinted:
+                first = _try_the_usual_start(surface, starts, first, peaks)
             _restart(surface, starts, first, peaks)
         peak = _choose(peaks)
         others = tuple(other for other in peaks if other is not peak)
@@ -73,33 +73,49 @@ def _is_alone(surface: Surface, start: Point, peak: Peak) -> bool:
         or (size > 2 and point.value - start.value > 5 + n_units / 10)
     ):
         return False
-    distances = np.array([2.0, 4.0, 8.0, 16.0])
+    distances = np.array([2.0, 4.0, 8.0, 16.0, 32.0])
     rays = (distances[:, None, None] * point.basis.T).reshape(-1, size)
     values = both_ways(surface, point.free, rays).reshape(2, len(distances), size)
     return bool(values.max() < point.value and (values[:, 1:] <= values[:, :-1] + LEVEL).all())
 
 
+def _try_the_usual_start(
+    surface: Surface, starts: Starts, given: Point, peaks: list[Peak]
+) -> Point:
+    """A given start may be a poor one. Returns the better of the two."""
+    value = surface.at(surface.origin)
+    free, value = (surface.origin, value) if value > -np.inf else (given.free, given.value)
+    usual = starts.hinted(free, value)
+    if (usual.free != given.free).any():
+        _search_again(surface, usual, peaks)
+    return max(given, usual, key=lambda point: point.value)
+
+
 def _restart(surface: Surface, starts: Starts, first: Point, peaks: list[Peak]) -> None:
-    """Adds the peaks that other starts lead to. The more they differ, the more are tried."""
-    size, attempt, guesses = len(first.free), 0, starts.guesses()
-    while attempt < _restarts_wanted(size, peaks):
+    """Searches from other starts. The more their endings differ, the more are tried."""
+    attempt, guesses = 0, starts.guesses()
+    while attempt < _restarts_wanted(len(first.free), peaks):
         best = _choose(peaks)
-        known = None if best.findings else best.point
-        start = next(guesses, None) if known is None and attempt % 2 == 0 else None
-        afresh = known is None or attempt % 3 == 2
+        start = next(guesses, None) if best.findings and attempt % 2 == 0 else None
+        afresh = best.findings or attempt % 3 == 2
         start = start or starts.scattered(scaled(surface, first) if afresh else best.point)
         attempt += 1
-        if start is None:
-            continue
-        end = climb(surface, start, known=known)
-        if end is known or not (end.smooth or _worth_settling(end, best, peaks)):
-            continue
-        peak = settle(surface, start, end)
-        twin = next((i for i, other in enumerate(peaks) if _same(peak, other)), None)
-        if twin is None:
-            peaks.append(peak)
-        elif peak.point.value > peaks[twin].point.value + GAIN:
-            peaks[twin] = peak
+        if start is not None:
+            _search_again(surface, start, peaks)
+
+
+def _search_again(surface: Surface, start: Point, peaks: list[Peak]) -> None:
+    """Adds the peak that `start` leads to, if it is a new one."""
+    best = _choose(peaks)
+    end = climb(surface, start, known=None if best.findings else best.point)
+    if end is best.point or not (end.smooth or _worth_settling(end, best, peaks)):
+        return
+    peak = settle(surface, start, end)
+    twin = next((i for i, other in enumerate(peaks) if _same(peak, other)), None)
+    if twin is None:
+        peaks.append(peak)
+    elif peak.point.value > peaks[twin].point.value + GAIN:
+        peaks[twin] = peak
 
 
 def _worth_settling(end: Point, best: Peak, peaks: list[Peak]) -> bool:

@@ -18,7 +18,7 @@ MOST_STEPS = 100
 MOST_IDLE_STEPS = 4  # steps that gain nothing still improve the basis
 CLIFF = 100.0
 RIDGE = 1e11  # a peak this many times longer than wide is a ridge, to rounding
-ABSURD = 1e100
+ABSURD = 1e50  # no parameter is this large or this small, in any units
 LEAP = 4.0  # the most that a logarithm changes in a step; further out lie plateaus and noise
 
 
@@ -201,7 +201,7 @@ def over_kinks(surface: Surface, point: Point) -> Point:
         loss = _Loss(surface, point, 1.0, step=max(1e-7, 10 * grain.max()))
         # From a crease itself it can learn nothing, so it starts a little way off.
         start = nudges.normal(size=k) * 0.1 / np.sqrt(k)
-        options = {"maxiter": 60 * k, "ftol": 1e-9}
+        options = {"maxiter": min(60 * k, 1500), "ftol": 1e-9}
         minimize(loss.value, start, jac=loss.slope, method="SLSQP", options=options)
         gained, point = loss.best.value - point.value, loss.best
         if gained < 1e-6 and (attempt or k < 3):

@@ -100,7 +100,7 @@ def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curv
         misfit = float(np.abs(excess / diagonal).max())
         if misfit < 0.1:  # Richardson's extrapolation
             diagonal, gradient = diagonal - excess / 3, (8 * gradient - slope[k : 2 * k]) / 6
-            if by_gradient and not np.allclose(hessian.diagonal(), diagonal, rtol=0.1, atol=0):
+            if by_gradient and np.abs(hessian.diagonal() - diagonal).max() > width**2 / 10:
                 surface.has_gradient = False  # it is not the gradient of these values
                 return measure(surface, point, width, precise)
     hessian.flat[:: k + 1] = diagonal

@@ -68,11 +68,13 @@ def settle(surface: Surface, start: Point, point: Point) -> Peak:
     """Says what a climb that has reached `point` comes to."""
     held, slid, before = tuple[Finding, ...](), False, point.value
     for _ in range(6 + 2 * len(start.moving)):
-        if not point.smooth and Peak(point, held).attained:
+        # Where much is redundant, naming all of it would take a fit for each direction.
+        flat = sum(finding.cause is Cause.FLAT for finding in held)
+        if not point.smooth and Peak(point, held).attained and flat * len(start.moving) < 100:
             before = point.value
             point, found = _diagnose(surface, point)
             news = Peak(point, tuple(found))
-            if news.found(Cause.SPIKE, Cause.NOISE):
+            if news.found(Cause.SPIKE):
                 return news
             if found or point.value > before + LEVEL:
                 point, held = _climb_the_rest(surface, point, found), held + news.findings
@@ -105,10 +107,19 @@ def _diagnose(surface: Surface, point: Point) -> Outcome:
         if not polished:
             if point.value > before + LEVEL:
                 return point, []
+            if _is_quadratic_along_axes(surface, point, axes):
+                break
             point = _polish(surface, point, axes)
             if point.smooth:
                 return point, []
     return _on_ridge(surface, point, axes)
+
+
+def _is_quadratic_along_axes(surface: Surface, point: Point, axes: Reach) -> bool:
+    steps = NARROW * _with_axes(point, axes).basis.T
+    falls = point.value - both_ways(surface, point.free, np.vstack([steps, steps / 10]))
+    whole, tenth = falls.sum(axis=0).reshape(2, -1)
+    return bool((np.abs(100 * tenth - whole) < whole / 10).all())
 
 
 def _axes(surface: Surface, point: Point) -> Reach:
@@ -120,6 +131,11 @@ def _climb_the_rest(surface: Surface, point: Point, found: list[Finding]) -> Poi
     if not found and point.smooth:
         return point
     for finding in found:
+        if finding.cause is Cause.NOISE:  # back to where the values mean something
+            free = point.free.copy()
+            free[finding.coordinate] = probes.EXTREME * finding.direction[finding.coordinate]
+            if (value := surface.at(free)) > -np.inf:
+                point = point.moved(free, value)
         if finding.cause is Cause.FLAT:
             # Any point on a ridge will do, and the search may have wandered far along it.
             j, direction = finding.coordinate, finding.direction

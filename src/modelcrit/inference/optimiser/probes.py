@@ -13,6 +13,7 @@ from modelcrit.inference.optimiser.surface import Point, Surface
 LEVEL = 1e-3  # a change in log density that no test could tell from none
 GAIN = 1e-7  # one that is worth having all the same
 FALL = 0.5  # the change over one standard error
+EXTREME = 10.0  # a logarithm beyond which a formula may lose its digits
 SIGNS = np.array([1.0, -1.0])
 
 
@@ -194,11 +195,10 @@ def in_last_digits(surface: Surface, point: Point) -> Outcome:
     if (near == np.inf).any():  # squeezed between two edges, unless a term has all but overflowed
         terms = surface.density.evaluator.pointwise(surface.natural(point.free[None]))
         spikes &= (near < np.inf) | (terms.max() > np.log(ABSURD) / 2)
-    # A formula loses its digits where a parameter is absurdly large or small.
     sizes = np.where(surface.logarithmic, np.abs(point.free), 0)[point.moving]
     changes = np.nan_to_num(np.diff(values[:, 1:], axis=1), posinf=0, neginf=0)
     jagged = ((changes.max(axis=1) > LEVEL) & (changes.min(axis=1) < -LEVEL)).any(axis=0)
-    noisy = (sizes > 10) & two_sided & (abrupt | jagged)
+    noisy = (sizes > EXTREME) & two_sided & (abrupt | jagged)
     if noisy.any() and not (spikes & ~noisy).any():
         j = point.moving[(sizes * noisy).argmax()]
         return point, [Finding(Cause.NOISE, j, axis(point, j, np.sign(point.free[j])))]

@@ -82,12 +82,10 @@ class _Profile:
         if start.value == -np.inf:
             return start
         found = explore(surface, start).point
-        value = found.value if surface is self.surface else self.surface.at(found.free)
-        return (
-            found
-            if found.smooth and surface is self.surface and len(found.moving) == len(start.moving)
-            else start.moved(found.free, value)
-        )
+        if self.coordinate is None:
+            return start.moved(found.free, self.surface.at(found.free))
+        whole = found.smooth and len(found.moving) == len(start.moving)
+        return found if whole else start.moved(found.free, found.value)
 
     def end(self, z: float) -> float:
         from scipy.optimize import brentq
@@ -102,14 +100,10 @@ class _Profile:
                 root = brentq(excess, inside, outside, xtol=1e-7)
                 within = [d for d in self.solved if excess(d) < 1e-6]
                 return self.natural(self.solved[min(within, key=lambda d: abs(d - root))].free)
-            levelled = abs(self.fall(outside) - self.fall(inside)) < LEVEL / 10 < self.fall(inside)
-            if (
-                levelled
-                or np.abs(self.solved[outside].free - self.top.free)[self.surface.logarithmic].max(
-                    initial=0
-                )
-                > 100
-            ):
+            fall, more = self.fall(inside), self.fall(outside) - self.fall(inside)
+            levelled = fall > LEVEL and abs(more) < min(fall, z**2 / 2 - fall) / 20
+            leaps = np.abs(self.solved[outside].free - self.top.free) * self.surface.logarithmic
+            if levelled or leaps.max() > 100:
                 break
             inside, outside = outside, 2 * outside
         return float(limit(self.surface, self.top.free, self._own_direction())[self.index])

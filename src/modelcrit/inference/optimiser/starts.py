@@ -47,14 +47,14 @@ class Starts:
 
     @cached_property
     def _hints(self) -> Array:
-        """What a location, scale, variance, rate or log-location would be for these data."""
+        """What a location, scale, rate or log-location would be for these data."""
         data = self._data
         if not len(data):
             return self._in_free(np.array([1e-6, 1e-3, 1e3, 1e6, 1e9]))
         centre, deviation = data[len(data) // 2], data.std() or 1.0
         size = abs(centre)
         places = self._in_free(np.array([centre, deviation, np.log(size), np.log(deviation)]))
-        sizes = self._in_free(np.array([size, deviation, deviation**2, 1 / size]))
+        sizes = self._in_free(np.array([size, deviation, 1 / deviation, 1 / size]))
         return np.where(self.surface.logarithmic, sizes, places)
 
     def _one_at_a_time(self, free: Array, table: Array) -> tuple[Array, Array]:
@@ -66,6 +66,8 @@ class Starts:
 
     def hinted(self, free: Array, value: float) -> Point:
         """A finite point, improved by the hints that help most."""
+        if not self.size:
+            raise InputError(_nowhere_finite(self.surface, free))
         table = self._hints.copy()
         if self.surface.logarithmic.any() and len(self._data):
             table[1:, ~self.surface.logarithmic] = np.nan  # a shape would take a scale's hint
@@ -75,7 +77,8 @@ class Starts:
             points, columns = self._one_at_a_time(free, table)
             values = self.surface(points) if len(points) else np.array([-np.inf])
             best = int(values.argmax())
-            if values[best] > value + 10:
+            # Only a wrong magnitude costs this much. A smaller gain may lead onto a plateau.
+            if values[best] > value + (self.surface.density.evaluator.n_units or 1):
                 free, value = points[best], float(values[best])
                 table[:, columns[best]] = np.nan
             elif value == -np.inf:
