@@ -136,7 +136,7 @@ def test_draws_go_by_name_in_a_mapping_or_a_data_frame():
         ({"draws": [[0, 1], [np.nan, 1]]}, "draw 1 has mu = nan"),
         ({"draws": {"mu": [1, 2]}}, "no sigma"),
         ({"r_eff": 0}, "positive"),
-        ({"r_eff": [1, 1]}, "2 values for 30 units"),
+        ({"r_eff": [1, 1]}, "each of the 30 units"),
         ({"cores": 0}, "at least 1"),
         ({"seed": 1.5}, "whole number"),
         ({"memory_limit": "2GB"}, "bytes"),

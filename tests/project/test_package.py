@@ -48,11 +48,30 @@ class Subclassed(mc.IModel):
     def pointwise_data_loglik(self, theta: NDArray[np.float64]) -> NDArray[np.float64]:
         return -theta**2
 
-models: list[mc.IModel] = [Structural(), Subclassed()]
+class Computed:
+    @property
+    def parameters(self) -> list[mc.Parameter]:
+        return [mc.Parameter("mu")]
+    def pointwise_data_loglik(self, theta: NDArray[np.float64]) -> NDArray[np.float64]:
+        return -theta**2
+
+class Declared(Structural, mc.IModel):
+    parameters = (mc.Parameter("nu"),)
+
+class Inherited(mc.IModel):
+    @property
+    def parameters(self) -> list[mc.Parameter]:
+        return [mc.Parameter("mu")]
+
+class Nameless:
+    def pointwise_data_loglik(self, theta: NDArray[np.float64]) -> NDArray[np.float64]:
+        return -theta**2
+
+models: list[mc.IModel] = [Structural(), Subclassed(), Computed(), Declared()]
 total: float = Subclassed().data_loglik(np.zeros(1))
 score: float = mc.BayesianAnalysis(Structural(), seed=1).looic.estimate
 score = mc.MaximumLikelihood(Subclassed()).aic.estimate
-wrong: mc.IModel = object()  # type: ignore[assignment]
+wrong: mc.IModel = Nameless()  # type: ignore[assignment]
 """
 
 
@@ -62,7 +81,10 @@ def test_both_ways_of_writing_a_model_pass_mypy(tmp_path):
 
 
 def test_the_quick_start_runs_from_a_wheel_with_no_extras(tmp_path):
-    uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.defpath])) or "uv"
+    uv = (
+        shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.defpath]))
+        or "uv"
+    )
     clean = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
     run(uv, "build", "--wheel", "--out-dir", tmp_path, ROOT, env=clean)
     script = shutil.copy(ROOT / "docs" / "examples" / "quickstart.py", tmp_path)

@@ -13,13 +13,13 @@ from modelcrit.analysis.groups import GroupedLoglik, GroupedModel, number_groups
 from modelcrit.analysis.memory import check_memory_limit
 from modelcrit.analysis.optimum import MaximumAPosteriori, why_no_optimum
 from modelcrit.analysis.parallel import check_executor
-from modelcrit.analysis.scoring import Scorer, check_r_eff_length
+from modelcrit.analysis.scoring import Scorer
 from modelcrit.analysis.store import check_scratch_space
 from modelcrit.analysis.stored import StoredLoglik
 from modelcrit.analysis.summary import loglik_at, posterior_mean, posterior_table, why_no_mean
 from modelcrit.arrays import Array, IntArray
 from modelcrit.criteria import predictive
-from modelcrit.criteria.pointwise import PointwiseTerms
+from modelcrit.criteria.pointwise import PointwiseTerms, checked_r_eff
 from modelcrit.criteria.results import DIC, LOO, WAIC, Criterion
 from modelcrit.display.table import Table
 from modelcrit.errors import InputError, count, warn
@@ -104,8 +104,8 @@ class BayesianAnalysis(Analysis):
         state["name"] = str(self.name or "model")
         if self._stored is not None:
             self._stored.check_matches(self._given, self.observations)
-        if self.n_units is not None:
-            check_r_eff_length(self.r_eff, self.n_units)
+        if self.n_units is not None and self.r_eff is not None:
+            checked_r_eff(self.r_eff, self.n_units)
 
     @classmethod
     def from_loglik(cls, loglik: Any, **keywords: Any) -> Self:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from modelcrit.analysis.parallel import all_cores
 from modelcrit.arrays import Array, frozen
+from modelcrit.criteria.pointwise import checked_r_eff
+from modelcrit.criteria.threads import available_cores
 from modelcrit.errors import InputError
 
 
@@ -25,7 +26,7 @@ def check_n_draws(n_draws: int) -> int:
 
 
 def check_cores(cores: int | None) -> int:
-    return all_cores() if cores is None else whole_number(cores, "cores", 1)
+    return available_cores() if cores is None else whole_number(cores, "cores", 1)
 
 
 def check_seed(seed: int | np.random.Generator | None) -> int:
@@ -38,11 +39,5 @@ def check_seed(seed: int | np.random.Generator | None) -> int:
 def check_r_eff(r_eff: Any) -> Array | float | None:
     if r_eff is None:
         return None
-    values = np.asarray(r_eff)
-    numbers = values.dtype.kind in "fiu" and values.ndim <= 1
-    if not numbers or not (np.isfinite(values) & (values > 0)).all():
-        raise InputError(
-            f"r_eff is {np.array2string(values, threshold=6)}. Give one positive number, or one per "
-            "unit, or leave it out to have it estimated."
-        )
-    return frozen(values) if values.ndim else float(values)
+    values = checked_r_eff(r_eff, np.size(r_eff))
+    return frozen(values) if np.ndim(r_eff) else float(values[0])

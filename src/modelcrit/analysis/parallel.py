@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import os
 import pickle
 import tempfile
 import threading
@@ -27,11 +26,6 @@ Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Submit = Callable[[Any], Future[Any]]
-
-
-def all_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _is_dask(executor: Any) -> bool:

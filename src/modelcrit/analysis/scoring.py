@@ -11,7 +11,12 @@ from modelcrit.analysis.parallel import in_order, run_tasks
 from modelcrit.analysis.store import LoglikStore
 from modelcrit.analysis.stored import StoredLoglik
 from modelcrit.arrays import Array
-from modelcrit.criteria.pointwise import NonFiniteLoglik, PointwiseTerms, pointwise_terms
+from modelcrit.criteria.pointwise import (
+    NonFiniteLoglik,
+    PointwiseTerms,
+    checked_r_eff,
+    pointwise_terms,
+)
 from modelcrit.display.progress import progress_bar
 from modelcrit.errors import InputError
 from modelcrit.model.evaluator import Evaluator
@@ -128,13 +133,7 @@ class Scorer:
                 results.close()
 
     def _r_eff(self, n: int) -> REff:
-        check_r_eff_length(self.r_eff, n)
-        return self.r_eff
-
-
-def check_r_eff_length(r_eff: REff, n: int) -> None:
-    if isinstance(r_eff, np.ndarray) and len(r_eff) != n:
-        raise InputError(f"r_eff has {len(r_eff):,} values for {n:,} units. Give one, or one each.")
+        return checked_r_eff(self.r_eff, n) if isinstance(self.r_eff, np.ndarray) else self.r_eff
 
 
 def _part(r_eff: REff, units: slice) -> REff:

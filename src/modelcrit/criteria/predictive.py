@@ -19,7 +19,7 @@ from modelcrit.model.observations import Observations
 WAIC_PENALTY_LIMIT = 0.4
 
 _UNFITTED = {
-    TailFit.TOO_SHORT: "the tail has fewer than 5 draws",
+    TailFit.TOO_SHORT: "the tail has 5 draws or fewer",
     TailFit.TIED: "the largest ratios are tied",
     TailFit.NOT_FINITE: "the tail fit is not finite",
 }

@@ -13,6 +13,10 @@ from modelcrit.model.parameter import Layout, Parameter
 # So to them the defaults come from a plain class.
 if TYPE_CHECKING:
     _DefaultsBase, _ProtocolMeta = object, ABCMeta
+
+    def _in_any_form(member: object) -> Any:
+        """Unlike a property or an attribute, this accepts both, and may be set in `__init__`."""
+
 else:
     _DefaultsBase, _ProtocolMeta = Protocol, type(Protocol)
 
@@ -51,9 +55,9 @@ class IModel(_Defaults, Protocol, metaclass=_RequiredMembersOnly):  # type: igno
     ones included. The optional abilities are in `modelcrit.abilities`.
     """
 
-    if TYPE_CHECKING:  # read-only to checkers, and no descriptor in a subclass's way
+    if TYPE_CHECKING:  # no descriptor stands in a subclass's way at run time
 
-        @property
+        @_in_any_form
         def parameters(self) -> Sequence[Parameter]: ...
 
     @abstractmethod
