@@ -251,8 +251,14 @@ def test_a_constant_unit_is_exact(value):
     found = attrs.asdict(terms(with_column(value), 0.5))
     del found["draw_totals"]
     assert {name: values[0] for name, values in found.items()} == {
-        "lppd": value, "elpd_loo": value, "p_waic": 0, "mcse": 0, "r_eff": 1, "ess": 4000,
-        "pareto_k": -np.inf, "tail_fit": TailFit.FLAT,
+        "lppd": value,
+        "elpd_loo": value,
+        "p_waic": 0,
+        "mcse": 0,
+        "r_eff": 1,
+        "ess": 4000,
+        "pareto_k": -np.inf,
+        "tail_fit": TailFit.FLAT,
     }
 
 

@@ -9,7 +9,7 @@ from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.buffers import padded, zeros
 from modelcrit.criteria.compiled.fourier import Spectrum, all_lags, spectrum_workspace
 from modelcrit.criteria.compiled.jit import inner
-from modelcrit.criteria.compiled.lanes import WIDTH, load, repeat, store, total
+from modelcrit.criteria.compiled.lanes import WIDTH, load, maximum, minimum, repeat, store, total
 
 _DIRECT_LAGS = 64  # beyond these, one Fourier transform is cheaper than going lag by lag
 
@@ -104,9 +104,9 @@ def effective_size(values: Array, chains: Chains) -> float:
         pair = even + 1 - (within - products[lag + 1] / size) / variance
         if pair <= 0 or lag >= half - 5:
             break
-        ceiling = min(ceiling, pair)
+        ceiling = minimum(ceiling, pair)
         pairs += ceiling
         lag += 2
     last = even if even > 0 or pair >= 0 else 0.0
     time = 2 * pairs - 1 + last if lag else 2.0  # with no pair at all, R's posterior gives 2
-    return size / max(time, 1 / math.log10(size))
+    return size / maximum(time, 1 / math.log10(size))

@@ -12,6 +12,7 @@ from modelcrit.criteria.compiled.lanes import (
     WIDTH,
     load,
     load_one,
+    minimum,
     repeat,
     store,
     times_minus_i,
@@ -70,7 +71,7 @@ def all_lags(series: Array, length: int, spectrum: Spectrum, products: Array) ->
     for group in range(0, len(series), WIDTH):
         for i in range(size):
             store(signal, i * WIDTH, repeat(0.0))
-        for lane in range(min(WIDTH, len(series) - group)):
+        for lane in range(minimum(WIDTH, len(series) - group)):
             for i in range(length):
                 signal[i * WIDTH + lane] = series[group + lane, i]
         _transform(signal, size, circle)

@@ -57,10 +57,6 @@ def _unary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
     return extending.intrinsic(lambda _, a: (result(a), _on_lanes(emit)))
 
 
-def _binary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
-    return extending.intrinsic(lambda _, a, b: (result(a, b), _on_lanes(emit)))
-
-
 def _define_operator(function: Any, instruction: str) -> None:
     generate = _on_lanes(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
     extending.type_callable(function)(lambda _: lambda a, b: _LANES if _LANES in (a, b) else None)
@@ -74,8 +70,8 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    return builder.bitcast(builder.gep(array.data, [values[1]]), pointee.as_pointer())
+    data = context.data_model_manager[signature.args[0]].get(builder, values[0], "data")
+    return builder.bitcast(builder.gep(data, [values[1]]), pointee.as_pointer())
 
 
 def _load(_: Any, array: Any, index: Any) -> Any:
@@ -118,6 +114,24 @@ def _minimum(builder: Any, a: Any, b: Any) -> Any:
 
 def _maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _choice(on_floats: Callable[..., Any], comparison: str) -> Any:
+    """Serves scalars too, because each use of the built-in min and max adds to compile time."""
+
+    def choose(typing: Any, a: Any, b: Any) -> Any:
+        if _LANES in (a, b):
+            return _LANES(a, b), _on_lanes(on_floats)
+        kind = typing.unify_pairs(a, b)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if isinstance(kind, types.Float):
+                return on_floats(builder, *values)
+            return builder.select(builder.icmp_signed(comparison, *values), *values)
+
+        return kind(kind, kind), generate
+
+    return extending.intrinsic(choose)
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -229,12 +243,13 @@ load_one = extending.intrinsic(_load_one)  # (array, index), into every lane
 store = extending.intrinsic(_store)  # (array, index, lanes)
 prefetch = extending.intrinsic(_prefetch)  # (address): a hint, safe at any address
 repeat = _unary(lambda builder, scalar: scalar)
-minimum, maximum = _binary(_minimum), _binary(_maximum)
+minimum, maximum = _choice(_minimum, "<"), _choice(_maximum, ">")
 exp, log = _unary(_exp), _unary(_log)
 small_cosh, small_sinh = _unary(_cosh), _unary(_sinh)  # within ln 2 / 2 of zero
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 least, greatest = _reduction(_minimum), _reduction(_maximum)
-less_bits = _binary(_less_bits, types.int64)  # bit i is set where a[i] < b[i]
+# bit i is set where a[i] < b[i]
+less_bits = extending.intrinsic(lambda _, a, b: (types.int64(a, b), _on_lanes(_less_bits)))
 lowest_bit = extending.intrinsic(_lowest_bit)  # the position of a nonzero integer's lowest set bit
 times_minus_i = _unary(_times_minus_i)  # four complex numbers: real parts, then imaginary parts
 transpose = extending.intrinsic(_transpose)  # a tuple of eight lanes, as the rows of a matrix

@@ -36,6 +36,7 @@ from modelcrit.criteria.compiled.pareto import (
     FLAT,
     Tail,
     excuse_ties,
+    fit_tail,
     smooth_tail,
     tail_length,
 )
@@ -113,12 +114,12 @@ def _exponentiate(
     factor, sums, squares = math.exp(low - level), repeat(0.0), repeat(0.0)
     store(column, size, repeat(mean))
     address, down, row_bytes = ahead
-    step = max(row_bytes // 64, 1) * WIDTH if row_bytes else size
+    step = maximum(row_bytes // 64, 1) * WIDTH if row_bytes else size
     for start in range(0, size, step):
         for line in range(0, row_bytes + 63, 64):
             prefetch(address + line)
         address += down
-        for i in range(start, min(start + step, size), WIDTH):
+        for i in range(start, minimum(start + step, size), WIDTH):
             deviation, x = load(column, i) - mean, load(column, i) - level
             squares += deviation * deviation
             if narrow:
@@ -177,7 +178,7 @@ def scan_units(
         threshold, found = _lowest(column, size, needed, mean, unit["p_waic"], likelihood)
         for i in range(0, found, WIDTH):
             store(column, i, load(likelihood, i))
-        unit["n_lowest"], width = found, max(width, found)
+        unit["n_lowest"], width = found, maximum(width, found)
 
         top = math.exp(low - threshold)
         store(ratios, size, repeat(top))
@@ -209,13 +210,15 @@ def finish_units(
             store(weights, i, raw)
             store(gains, i, raw)
         length = tail_length(size, unit["r_eff"])
-        outcome, k = smooth_tail(weights, length, tail)
+        outcome, k, sigma = fit_tail(weights, length, tail)
+        if outcome == FITTED:
+            smooth_tail(weights, length, k, sigma, tail)
 
         shift = 0.0
         if outcome == FITTED and values[length] - low > _WIDE_RANGE:
             for i in range(found):
                 gains[i] = math.log(weights[i]) + (values[i] - low) if i < length else 0.0
-                shift = max(shift, gains[i])
+                shift = maximum(shift, gains[i])
             for i in range(found):
                 gains[i] = math.exp(gains[i] - shift)
         else:
@@ -242,5 +245,5 @@ def finish_units(
         variance = total(errors) + (body * offset - 2 * first) * offset + second
         unit["elpd_loo"] = low + shift + math.log(gain / mass)
         unit["ess"] = unit["r_eff"] / (total(squares) + (body * top + 2 * first) * top + second)
-        unit["mcse"] = math.sqrt(math.log1p(max(variance, 0.0) / unit["r_eff"]))
+        unit["mcse"] = math.sqrt(math.log1p(maximum(variance, 0.0) / unit["r_eff"]))
         unit["tail_fit"], unit["pareto_k"] = excuse_ties(outcome, k, 1 / mass, size)

@@ -7,14 +7,16 @@ from numba import intp
 from modelcrit.arrays import Array, IntArray
 from modelcrit.criteria.compiled.ess import Chains, centre_halves, effective_size, four_lags
 from modelcrit.criteria.compiled.jit import entry, inner
+from modelcrit.criteria.compiled.lanes import maximum, minimum
 
 
 @inner
 def _quantile(values: Array, order: IntArray, probability: float) -> float:
     position = (len(order) - 1) * probability
-    share = position - int(position)
-    below, above = values[order[int(position)]], values[order[math.ceil(position)]]
-    return float(below if below == above else (1 - share) * below + share * above)
+    share = position - math.floor(position)
+    below, above = values[order[math.floor(position)]], values[order[math.ceil(position)]]
+    quantile: float = below if below == above else (1 - share) * below + share * above
+    return quantile
 
 
 @inner
@@ -46,12 +48,12 @@ def _is_stuck(values: Array, median: float, chains: Chains) -> bool:
     fewest, most, least_at_median = length, 0, length
     for chain in range(chains.n_chains):
         draws = values[chain * length : (chain + 1) * length]
-        moves, at_median = 0, int(draws[0] == median)
+        moves, at_median = 0, intp(draws[0] == median)
         for i in range(length - 1):
             moves += draws[i + 1] != draws[i]
             at_median += draws[i + 1] == median
-        fewest, most = min(fewest, moves), max(most, moves)
-        least_at_median = min(least_at_median, at_median)
+        fewest, most = minimum(fewest, moves), maximum(most, moves)
+        least_at_median = minimum(least_at_median, at_median)
     rare_events = least_at_median >= 0.9 * length and most < 20 + 10 * fewest
     return length >= 4 and fewest < 0.01 * length and not rare_events
 
@@ -87,7 +89,7 @@ def diagnose_rows(
             one_side = effective_size(derived, chains)
             tail_size = one_side if math.isnan(one_side) or one_side < tail_size else tail_size
         out[row, 2] = tail_size
-        scale = max(high / 2 - low / 2, 1e-300)
+        scale = maximum(high / 2 - low / 2, 1e-300)
         for i in range(size):
             derived[i] = (values[i] - median) * (1 / scale)
             distances[i] = abs(values[i] - median)

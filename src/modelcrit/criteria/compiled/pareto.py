@@ -68,7 +68,7 @@ def _fill_kappa(tail: Tail, length: int, points: int, run: int) -> None:
     for j in range(0, points, WIDTH):
         thetas, sums = load(theta, j), repeat(0.0)
         for start in range(0, length, run):
-            stop, product = min(start + run, length), repeat(1.0)
+            stop, product = minimum(start + run, length), repeat(1.0)
             whole = stop - (stop - start) % 4
             for i in range(start, whole, 4):
                 a, b = 1.0 - thetas * load_one(excess, i), 1.0 - thetas * load_one(excess, i + 1)
@@ -89,21 +89,25 @@ def _fill_kappa(tail: Tail, length: int, points: int, run: int) -> None:
 
 
 @inner
-def fit_excesses(tail: Tail, length: int) -> tuple[int, float, float]:
-    """Fit the first `length` of `tail.excess`. Returns the outcome, k and sigma."""
+def fit_tail(values: Array, length: int, tail: Tail) -> tuple[int, float, float]:
+    """Fit how far `length` falling values exceed the next. Returns the outcome, k and sigma."""
     excess, theta, kappa, profile = tail.excess, tail.theta, tail.kappa, tail.profile
     if length < _SHORTEST_TAIL:
         return TOO_SHORT, math.inf, math.nan
+    for i in range(0, length, WIDTH):
+        store(excess, i, load(values, i) - load_one(values, length))
     quartile = excess[length - (length + 2) // 4]
     if quartile <= excess[length - 1]:
         return TIED, math.inf, math.nan
-    points = 30 + int(math.sqrt(length))
+    points = 30 + math.floor(math.sqrt(length))
     for j in range(points):
         theta[j] = 1 / excess[0] + (1 - math.sqrt(points / (j + 0.5))) / 3 / quartile
-    widest = max(1 - theta[0] * excess[0], 1 / (1 - theta[points - 1] * excess[0]))
+    widest = maximum(1 - theta[0] * excess[0], 1 / (1 - theta[points - 1] * excess[0]))
     if not widest < math.inf:
         return NOT_FINITE, math.inf, math.nan
-    run = max(int(700 / math.log(widest)), 1)  # no product of so many factors leaves the range
+    run = maximum(
+        math.floor(700 / math.log(widest)), 1
+    )  # no product of so many factors leaves the range
     _fill_kappa(tail, length, points, run)
 
     for j in range(0, points, WIDTH):
@@ -128,25 +132,19 @@ def fit_excesses(tail: Tail, length: int) -> tuple[int, float, float]:
 
 
 @inner
-def smooth_tail(ratios: Array, length: int, tail: Tail) -> tuple[int, float]:
-    """Smooth the first `length` of `ratios`, which fall from 1. Returns the outcome and k."""
-    cutoff, excess = ratios[length], tail.excess
-    for i in range(0, length, WIDTH):
-        store(excess, i, load(ratios, i) - cutoff)
-    outcome, k, sigma = fit_excesses(tail, length)
-    if outcome != FITTED:
-        return outcome, k
+def smooth_tail(ratios: Array, length: int, k: float, sigma: float, tail: Tail) -> None:
+    """Replace the first `length` of `ratios`, which fall from 1, by quantiles of their fit."""
+    cutoff = ratios[length]
     log_length, beyond = math.log(length), load(ratios, length)
     if abs(k) < _NEAR_ZERO:
         for i in range(length):
             depth = log_length - tail.log_ranks[i]
-            ratios[i] = min(cutoff + sigma * (math.expm1(k * depth) / k if k else depth), 1.0)
+            ratios[i] = minimum(cutoff + sigma * (math.expm1(k * depth) / k if k else depth), 1.0)
     else:
         for i in range(0, length, WIDTH):
             growth = exp(minimum(k * (log_length - load(tail.log_ranks, i)), 709.0)) - 1.0
             store(ratios, i, minimum(cutoff + sigma / k * growth, 1.0))
     store(ratios, length, beyond)
-    return outcome, k
 
 
 @inner

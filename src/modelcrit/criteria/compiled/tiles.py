@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.jit import entry
-from modelcrit.criteria.compiled.lanes import WIDTH, load, store, transpose
+from modelcrit.criteria.compiled.lanes import WIDTH, load, minimum, store, transpose
 
 Rows = tuple[int, int, int]  # an address, the bytes from row to row, and the bytes in a row
 _TILE_VALUES = 1 << 17
@@ -48,10 +48,10 @@ def _transpose_into(tile: Array, source: NDArray[Any]) -> None:
     down, across = source.strides[1] // source.itemsize, tile.shape[1]
     for chain in range(chains):
         for draws in range(0, length, WIDTH):
-            draw = min(draws, length - WIDTH)  # the last square overlaps the one before
+            draw = minimum(draws, length - WIDTH)  # the last square overlaps the one before
             top = chain * (source.strides[0] // source.itemsize) + draw * down
             for square in range(0, columns, WIDTH):
-                column = min(square, columns - WIDTH)
+                column = minimum(square, columns - WIDTH)
                 at = top + column
                 turned = transpose(
                     (

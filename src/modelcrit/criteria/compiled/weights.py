@@ -10,6 +10,7 @@ from modelcrit.criteria.compiled.lanes import (
     least,
     load,
     log,
+    maximum,
     minimum,
     repeat,
     store,
@@ -20,7 +21,7 @@ from modelcrit.criteria.compiled.pareto import (
     FLAT,
     Tail,
     excuse_ties,
-    fit_excesses,
+    fit_tail,
     smooth_tail,
     tail_length,
 )
@@ -40,7 +41,7 @@ def _put_tail(values: Array, size: int, length: int, work: Array) -> None:
         while span > 1:
             rank += span // 2 * (ordered[rank + span // 2 - 1] > values[i])
             span -= span // 2
-        place = rank + int(taken[rank])
+        place = rank + math.floor(taken[rank])
         if place < length:
             taken[rank] += 1
             values[i] = smoothed[place]
@@ -63,14 +64,15 @@ def smooth_rows(
         for i in range(0, size, WIDTH):
             store(values, i, load(values, i) - peak)
             lowest = minimum(lowest, load(values, i))
-        outcome, k, top = FLAT, -math.inf, 0.0
+        outcome, k, sigma, top = FLAT, -math.inf, 0.0, 0.0
         if least(lowest) < -FLAT_RANGE:
             for i in range(length + 1):
                 ordered[i] = largest[row, -1 - i] - peak
             for i in range(0, length + 1, WIDTH):
                 store(smoothed, i, exp(load(ordered, i)))
-            outcome, k = smooth_tail(smoothed, length, tail)
+            outcome, k, sigma = fit_tail(smoothed, length, tail)
         if outcome == FITTED:
+            smooth_tail(smoothed, length, k, sigma, tail)
             for i in range(0, length, WIDTH):
                 store(smoothed, i, log(load(smoothed, i)))
             _put_tail(values, size, length, work)
@@ -104,8 +106,9 @@ def heavier_tails(ordered: Array, size: int, tail: Tail, shapes: Array) -> None:
                 if excess > 0 and (distinct == 0 or excess < tail.excess[distinct - 1]):
                     tail.excess[distinct] = excess
                     distinct += 1
-            outcome, k, _ = fit_excesses(tail, distinct)
+            tail.excess[distinct] = 0.0
+            outcome, k, _ = fit_tail(tail.excess, distinct, tail)
             if outcome == FITTED:
-                shapes[row] = max(shapes[row], k)
+                shapes[row] = maximum(shapes[row], k)
         if not (abs(values[0]) < math.inf and abs(values[size - 1]) < math.inf):
             shapes[row] = math.inf
