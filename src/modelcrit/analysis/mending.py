@@ -102,8 +102,8 @@ class Ledger:
         """Refits those of `units` that are still unresolved, in that order."""
         units = [unit for unit in units if self.errors[unit] >= ERROR_LIMIT]
         # For a unit that is alone in its fold, the other side is the full posterior.
-        free = [u for u in units if u in self.samples and len(self.samples[u].held_out) == 1]
-        costly = sorted(set(units) - set(free), key={u: i for i, u in enumerate(units)}.__getitem__)
+        alone = {unit for unit, sample in self.samples.items() if len(sample.held_out) == 1}
+        free, costly = [u for u in units if u in alone], [u for u in units if u not in alone]
         if excess := costly[max_refits:]:
             problem = (
                 f"A refit is needed, but max_refits={max_refits} is spent. Pass "
@@ -115,7 +115,7 @@ class Ledger:
                 self.problems[f"The refit failed. {found.message}"].append(unit)
                 continue
             estimate, doubts = found
-            self.n_refits += unit not in free
+            self.n_refits += unit not in alone
             if math.isfinite(estimate.value) and estimate.error <= self.errors[unit]:
                 self._record(unit, estimate, "refit")
             if doubts:

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,14 +35,14 @@ def repair(
         raise InputError(f"k_threshold is {k_threshold!r}. Give a number, such as 0.5.")
     loo = fit.quiet_looic
     threshold = loo.k_threshold if k_threshold is None else float(k_threshold)
-    tails = {"pareto_k": loo.pareto_k, "k_threshold": threshold}
+    tails: dict[str, Any] = {"pareto_k": loo.pareto_k, "k_threshold": threshold}
     if reason := (fit.guarantees.withheld.get("repaired_looic") if loo.available else loo.reason):
         return RepairedLOO(n_obs=loo.n_obs, **tails, **fit.context).withheld(reason)
 
     def from_k(least: float) -> list[int]:
         units = np.flatnonzero((loo.pareto_k >= least) & (loo.pareto_k > -np.inf))
         units = np.setdiff1d(units, loo.edge_units)
-        return units[np.argsort(-loo.pareto_k[units], kind="stable")].tolist()  # type: ignore[no-any-return]
+        return sorted(units.tolist(), key=lambda unit: -loo.pareto_k[unit])
 
     edges, high, unsound = loo.edge_units.tolist(), from_k(threshold), from_k(loo.k_threshold)
     ledger = Ledger(fit, loo.pointwise, loo.pointwise_mcse, "psis")

@@ -91,4 +91,5 @@ def halves(draws: Array) -> tuple[Array, Array]:
 
 def thinned(draws: Array, most: int) -> Array:
     """Evenly spaced rows."""
-    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
+    rows = np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)
+    return np.take(draws, rows, axis=0)

@@ -15,7 +15,10 @@ from modelcrit.criteria.estimate import Estimate, log_mean_exp, relative, varian
 from modelcrit.criteria.psis import psis
 from modelcrit.criteria.warp import Cloud, LogDensity, Warp, warps
 
-K_LIMIT = 0.5  # past it the weights have no variance, and so the error has no meaning
+K_LIMIT = 0.7
+# Of the moved draws, which must be effective. A loose match can have a small k and a small error
+# and yet miss part of the target altogether, such as the neck of a hierarchical model's funnel.
+LEAST_SHARE = 0.5
 MOST_STEPS = 30
 LEAST_GAIN = 0.003  # in the log of the overlap between the moved draws and the target
 TEMPERED_SHARE = 0.2  # of the draws, which a step's weights keep effective
@@ -25,10 +28,13 @@ MATCHED_SHARE = 0.95
 def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estimate:
     """log(Z_target / Z_source) from the source's (chain, draw, d) draws.
 
-    The error is unknown unless the final weights have a Pareto k below `K_LIMIT`.
+    The error is unknown unless the final weights have a Pareto k below `K_LIMIT`, and the
+    match is close.
     """
     first, rest = halves(draws)
     steps = _steps(source, thinned(first, max(500, 50 * draws.shape[2])), target)
+    if steps is None:
+        return Estimate()
     moved, returned = rest, rest
     for step, reverse in zip(steps, reversed(steps), strict=True):
         moved, returned = step.forward(moved), reverse.backward(returned)
@@ -38,7 +44,7 @@ def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estima
     at_returned, at_rest, at_moved = np.split(source(np.concatenate([returned, rest, moved])), 3)
     sources = np.stack([at_rest, at_moved])
     targets = target(np.concatenate([rest, moved])).reshape(2, -1)
-    if not np.isfinite(at_rest).all() or not np.isfinite(targets).any():
+    if not np.isfinite(at_rest).all() or not np.isfinite(targets[1]).any():
         return Estimate()
     proposal = np.logaddexp(sources, np.stack([at_returned, at_rest]) - log_jacobian)
     above, below = (np.logaddexp(*(density - proposal)) for density in (targets, sources))
@@ -49,18 +55,26 @@ def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estima
     weights -= slope * excess
     with np.errstate(invalid="ignore"):
         value = log_mean_exp(above) + np.log(weights.mean())
-    error = math.sqrt(variance_of_mean(weights / weights.mean()))
-    light_tailed = psis((targets - proposal).ravel(), cores=1).pareto_k < K_LIMIT
-    return Estimate.checked(value, error if light_tailed else math.inf)
+    k = float(psis((targets - proposal).ravel(), cores=1).pareto_k)
+    share = _share(targets[1] - at_rest)
+    if k >= K_LIMIT or share < LEAST_SHARE:
+        return Estimate(value)
+    weights /= weights.mean()
+    # Most samples of a heavy tail understate its variance. So add the weight to be expected past
+    # the largest, and more of it for a loose match.
+    unseen = (weights.max() - 1) / len(weights) / (1 - k) / share
+    return Estimate.checked(value, math.sqrt(variance_of_mean(weights) + unseen**2))
 
 
-def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp]:
-    """The maps which, one after another, take the draws to the target."""
+def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp] | None:
+    """The maps which, one after another, take the draws to the target; None if they end far off."""
     proposal = source(draws)
     draws, proposal = draws[np.isfinite(proposal)], proposal[np.isfinite(proposal)]
     ratios = target(draws) - proposal
+    if not np.isfinite(ratios).any():
+        return None
     steps: list[Warp] = []
-    while len(steps) < MOST_STEPS and np.isfinite(ratios).any() and _share(ratios) < MATCHED_SHARE:
+    while len(steps) < MOST_STEPS and _share(ratios) < MATCHED_SHARE:
         for step in warps(Cloud(draws), Cloud(draws, _tempered(ratios))):
             moved = step.forward(draws)
             trial = target(moved) - proposal + step.log_jacobian
@@ -70,7 +84,7 @@ def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp]:
                 break
         else:
             break
-    return steps
+    return steps if _share(ratios) > LEAST_SHARE / 2 else None
 
 
 def _overlap(ratios: Array) -> float:
