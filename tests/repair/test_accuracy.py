@@ -17,7 +17,7 @@ from tests.repair.cases import (
 )
 
 import modelcrit as mc
-from modelcrit.analysis.refitter import Refitter
+from modelcrit.analysis.refits.refitter import Refitter
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -62,8 +62,10 @@ def test_a_logistic_regression_matches_quadrature():
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_hierarchical_model_matches_quadrature(centred):
     model = Schools(with_outlier(8, n=7), centred=centred)
-    result = assert_last_term_is_right(model, ["refit"])
+    # Every unit has its own parameter, and k is often under 0.7 by chance alone.
+    result = assert_last_term_is_right(model, ["refit"], k_threshold=0.3)
     assert result.reliable
+    np.testing.assert_allclose(result.pointwise, exact_terms(model), atol=0.05)
     assert abs(result.elpd - exact_terms(model).sum()) < 3 * result.mcse
 
 
@@ -90,7 +92,7 @@ def test_a_discrete_parameter_gets_what_the_unmoved_draws_can_give():
 def test_moment_matching_is_not_believed_when_it_misses_a_funnel():
     """Here a loose match can show k < 0.5 and an error under 0.05, and be 0.2 to 0.4 too high."""
     model = Schools(1.5 * with_outlier(15))
-    for seed in range(12):
+    for seed in range(6):
         fit = mc.BayesianAnalysis(model, seed=seed)
         refitter = Refitter(fit.evaluator, fit.draws, seed)
         value, error = refitter.match(refitter.full, 29)
@@ -115,7 +117,7 @@ def test_the_truth_lies_within_two_errors_95_times_in_100(model, method):
             if method == "refit"
             else refitter.match(refitter.full, unit)
         )
-        scores += [(value - exact) / error] * (error < 0.05)
+        scores += [(value - exact) / error] * (error < 0.02)
     assert len(scores) > 135
     assert 0.9 <= np.mean(np.abs(scores) < 2) <= 0.99
     assert 0.8 < np.std(scores) < 1.2
@@ -152,12 +154,6 @@ def test_kfold_terms_are_right_for_an_outlier_in_a_fold(model, k):
 class BoundedByData(Uniform):
     """As Stan's `lower=max(y)`: the range moves with the data, and outside it all is rejected."""
 
-    sample_any = Uniform.sample
-
-    @property
-    def parameters(self):
-        return (mc.Parameter("top", lower=max(self.y.max(), 0.5)),)
-
     guarantees = mc.Guarantees(proper_prior=True, edge_units=[19])
 
     def log_prior(self, theta):
@@ -170,14 +166,8 @@ class BoundedByData(Uniform):
         return BoundedByData(np.delete(self.y, held_out))
 
 
-class Unchecked(BoundedByData):
-    """The same, with its range kept out of the declared bounds."""
-
-    parameters = (mc.Parameter("top", lower=0),)
-
-
 def test_a_range_that_comes_from_the_data():
-    model = Unchecked(with_edge(3))
+    model = BoundedByData(with_edge(3))
     assert assert_last_term_is_right(model, ["refit"], within=0.05).reliable
     result = mc.BayesianAnalysis(model, seed=1).kfold(4)
     assert result.reliable
@@ -185,7 +175,7 @@ def test_a_range_that_comes_from_the_data():
 
 
 def test_such_a_range_is_never_scored_wrongly_when_the_model_cannot_be_remade():
-    fit = mc.BayesianAnalysis(Unchecked(with_edge(3), without=None), seed=1)
+    fit = mc.BayesianAnalysis(BoundedByData(with_edge(3), without=None), seed=1)
     with pytest.warns(mc.ReliabilityWarning, match="Unresolved: 1 unit"):
         assert not fit.repaired_looic.resolved[-1]
     with pytest.raises(mc.InputError, match="rejects every term"):

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, special
 
-from modelcrit.criteria.bridge import bridge, warped_bridge
-from modelcrit.criteria.estimate import RunningAverage, variance_of_mean
-from modelcrit.criteria.matching import moment_match
-from modelcrit.criteria.warp import Cloud, warps
+from modelcrit.criteria.ratios.bridge import bridge, warped_bridge
+from modelcrit.criteria.ratios.estimate import RunningAverage, variance_of_mean
+from modelcrit.criteria.ratios.matching import moment_match
+from modelcrit.criteria.ratios.warp import Cloud, warps
 
 seeds = st.integers(0, 2**31)
 quick = settings(max_examples=20, deadline=None, derandomize=True)

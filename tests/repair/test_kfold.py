@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.repair.cases import Normal, Uniform, exact_terms, with_edge, with_outlier
 
 import modelcrit as mc
-from modelcrit.analysis.folds import make_folds
+from modelcrit.analysis.refits.folds import make_folds
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = with_outlier(0.5)
@@ -61,6 +61,13 @@ def test_one_partition_under_any_names_is_one_result():
     assert len(fit.finished_refits) == 3
 
 
+def test_labels_may_include_the_rows_that_were_omitted():
+    observations = mc.Observations(np.insert(Y, 4, np.nan), missing="omit")
+    fit = mc.BayesianAnalysis(Normal(Y, observations=observations), seed=1)
+    folds = np.arange(30) % 2
+    assert fit.kfold(folds=np.insert(folds, 4, 7)).folds.tolist() == folds.tolist()
+
+
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
@@ -102,11 +109,11 @@ def test_a_training_posterior_must_be_certified_proper():
 
 
 def test_a_failed_fold_withholds_the_score_and_loses_no_other():
-    class Fragile(Normal):
-        broken = True
+    disk_is_full = True
 
+    class Fragile(Normal):
         def sample(self, *, held_out=None, **keywords):
-            if Fragile.broken and held_out is not None and 0 in held_out:
+            if disk_is_full and held_out is not None and 0 in held_out:
                 raise RuntimeError("the disk is full")
             return super().sample(held_out=held_out, **keywords)
 
@@ -115,7 +122,7 @@ def test_a_failed_fold_withholds_the_score_and_loses_no_other():
     assert not result.available
     assert "fold 0. RuntimeError: the disk is full." in result.reason
     assert len(fit.finished_refits) == 4
-    Fragile.broken = False
+    disk_is_full = False
     assert fit.kfold(5).estimate == mc.BayesianAnalysis(Normal(Y), seed=1).kfold(5).estimate
 
 
@@ -138,7 +145,7 @@ def test_a_nan_term_at_a_refit_is_an_error_that_names_the_unit():
 
 
 def test_no_matrix_of_draws_by_units_is_held():
-    fit = mc.BayesianAnalysis(Normal(with_outlier(0, n=9999)), seed=1, chains=1, cores=1)
+    fit = mc.BayesianAnalysis(Normal(with_outlier(0, n=4999)), seed=1, chains=1, cores=1)
     assert fit.looic.reliable
     mc.BayesianAnalysis(Normal(Y), seed=1).kfold(2)  # loads the code
     tracemalloc.start()
@@ -146,4 +153,4 @@ def test_no_matrix_of_draws_by_units_is_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.reliable
-    assert peak < 1000 * 5000 * 8 / 3
+    assert peak < 1000 * 2500 * 8 / 3

@@ -46,12 +46,12 @@ def test_only_flagged_units_change_and_looic_stays_as_it_was():
 
 
 def test_compare_ranks_by_the_repaired_score():
-    y = with_outlier(25)
-    fits = {"normal": Normal(y), "hierarchy": Schools(y)}
-    fits = {name: mc.BayesianAnalysis(model, seed=1) for name, model in fits.items()}
-    table = mc.compare({"normal": fits["normal"], "again": fits["normal"]}, "repaired_looic")
-    assert table["normal"].estimate == fits["normal"].repaired_looic.estimate
-    assert table["normal"].reliable
+    y = with_outlier(5, n=7)
+    models = {"pooled": Normal(y), "hierarchy": Schools(y)}
+    fits = {name: mc.BayesianAnalysis(model, seed=1) for name, model in models.items()}
+    table = mc.compare(fits, criterion="repaired_looic")
+    assert [table[name].estimate for name in fits] == [float(f.repair()) for f in fits.values()]
+    assert all(table[name].reliable for name in fits)
 
 
 def test_a_lower_threshold_repairs_more_and_a_higher_one_hides_nothing():

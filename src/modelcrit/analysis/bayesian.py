@@ -338,13 +338,13 @@ class BayesianAnalysis(Analysis):
 
     def repair(self, **limits: Any) -> "RepairedLOO":
         """`repaired_looic` with your own `k_threshold` or `max_refits`. Finished refits are reused."""
-        from modelcrit.analysis.repair import repair
+        from modelcrit.analysis.refits.repair import repair
 
         return repair(self, **limits)
 
     def kfold(self, k: int = 10, **choices: Any) -> "KFold":
         """K-fold cross-validation by refits. `groups`, `strata`, `folds` and `seed` set the folds."""
-        from modelcrit.analysis.kfold import kfold
+        from modelcrit.analysis.refits.kfold import kfold
 
         return kfold(self, k, **choices)
 

@@ -50,22 +50,13 @@ def density_on_kept_data(
     masked = TrainingDensity(evaluator, held_out)
     if not len(held_out):
         return masked
-    if evaluator.ability("without") is not None:
-        with evaluator.lock:
-            model = evaluator.ability("without")(held_out)
-        if model is None:
-            return None
-        remade = Evaluator(model)
-    elif evaluator.ability("subset") is not None and evaluator.n_units:
-        remade = evaluator.subset(np.delete(np.arange(evaluator.n_units), held_out))
-    else:
+    remade, none = evaluator.without(held_out), held_out[:0]
+    if remade is None:
         return None
     with np.errstate(invalid="ignore"):
-        gaps = masked.at_natural(anchors) - TrainingDensity(remade, held_out[:0]).at_natural(
-            anchors
-        )
+        gaps = masked.at_natural(anchors) - TrainingDensity(remade, none).at_natural(anchors)
         constant = np.ptp(gaps) < 1e-4
-    return TrainingDensity(remade, held_out[:0], float(gaps.mean())) if constant else None
+    return TrainingDensity(remade, none, float(gaps.mean())) if constant else None
 
 
 def can_move_draws(evaluator: Evaluator, thetas: Array) -> bool:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from modelcrit.analysis.keywords import whole_number
-from modelcrit.analysis.mending import MAX_REFITS, Ledger
-from modelcrit.analysis.refitter import Refitter
+from modelcrit.analysis.refits.ledger import MAX_REFITS, Ledger
+from modelcrit.analysis.refits.refitter import Refitter
+from modelcrit.criteria.predictive import name_units
 from modelcrit.criteria.refitted import RepairedLOO
 from modelcrit.errors import InputError
 
@@ -59,5 +60,10 @@ def repair(
         refitter = Refitter(fit.evaluator, fit.draws, fit.seed)
         ledger.match(refitter, high)
         ledger.refit(refitter, edges + high, max_refits)
+    if high and (near := from_k(0.5)[len(high) :]):
+        ledger.notes.append(
+            f"Pareto k is 0.5 or more for {name_units(np.array(near), loo.observations)} that kept "
+            "the PSIS term. repair(k_threshold=0.5) works those out too."
+        )
     fields = ledger.fields(loo.pointwise + loo.pointwise_p, float(np.square(ledger.errors).sum()))
     return RepairedLOO.from_pointwise(**fields, **tails).announced()

@@ -5,17 +5,20 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from modelcrit.analysis.folds import make_folds
+from modelcrit.analysis.groups import without_omitted
 from modelcrit.analysis.keywords import check_seed, whole_number
-from modelcrit.analysis.mending import ERROR_GOAL, MAX_REFITS, Failure, Ledger, run_once
-from modelcrit.analysis.refitter import Refitter, Sample
+from modelcrit.analysis.refits.folds import make_folds
+from modelcrit.analysis.refits.ledger import MAX_REFITS, Failure, Ledger, run_once
+from modelcrit.analysis.refits.refitter import Refitter, Sample
 from modelcrit.arrays import Array, IntArray
-from modelcrit.criteria.estimate import LARGEST_KNOWN_ERROR, RunningAverage
+from modelcrit.criteria.ratios.estimate import LARGEST_KNOWN_ERROR, RunningAverage
 from modelcrit.criteria.refitted import KFold
 from modelcrit.errors import InputError, listing
 
 if TYPE_CHECKING:
     from modelcrit.analysis.bayesian import BayesianAnalysis
+
+AVERAGE_LIMIT = 0.05  # the Monte Carlo error from which a better method than the average is tried
 
 
 @attrs.frozen(eq=False)
@@ -23,7 +26,7 @@ class Fold:
     """The held-out likelihoods of one fold, averaged over its refit.
 
     Attributes:
-        shared_variance: Of the sum of the terms that meet `ERROR_GOAL`, whose errors are correlated.
+        shared_variance: Of the sum of the terms that meet `AVERAGE_LIMIT`, whose errors are correlated.
         sample: The refit, kept only if some term does not.
     """
 
@@ -56,7 +59,8 @@ def kfold(
     """
     k, max_refits = whole_number(k, "k", 2), whole_number(max_refits, "max_refits", 0)
     seed = check_seed(0 if seed is None else seed)
-    folds = make_folds(fit.n_units or fit.quiet_looic.n_obs, k, seed, groups, strata, folds)
+    labels = [without_omitted(column, fit.observations) for column in (groups, strata, folds)]
+    folds = make_folds(fit.n_units or fit.quiet_looic.n_obs, k, seed, *labels)
     members = np.split(np.argsort(folds, kind="stable"), np.cumsum(np.bincount(folds))[:-1])
     blank = KFold(model=fit.name, n_obs=len(folds), observations=fit.observations, folds=folds)
     if fit.evaluator is None:
@@ -84,7 +88,7 @@ def kfold(
     ledger = Ledger(fit, np.empty(len(folds)), np.empty(len(folds)), "average")
     for units, fold in zip(members, results, strict=True):
         ledger.values[units], ledger.errors[units] = fold.values, fold.errors
-        ledger.samples |= dict.fromkeys(units[fold.errors >= ERROR_GOAL].tolist(), fold.sample)
+        ledger.samples |= dict.fromkeys(units[fold.errors >= AVERAGE_LIMIT].tolist(), fold.sample)
         if fold.doubts:
             problem = f"The refit of their fold cannot be trusted. {' '.join(fold.doubts)}"
             ledger.problems[problem] += units.tolist()
@@ -126,6 +130,6 @@ def _score_fold(refitter: Refitter, held_out: IntArray) -> Fold:
     deviations = average.deviations()
     errors = np.sqrt(np.square(deviations).sum(axis=0))
     errors[~(errors <= LARGEST_KNOWN_ERROR)] = np.inf
-    good = errors < ERROR_GOAL
+    good = errors < AVERAGE_LIMIT
     shared = float(np.square(deviations[:, good].sum(axis=1)).sum())
     return Fold(average.values(), errors, shared, sample.doubts, None if good.all() else sample)

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.criteria.estimate import Estimate, log_mean_exp, relative, variance_of_mean
-from modelcrit.criteria.warp import Cloud, LogDensity, Warp, warps
+from modelcrit.criteria.ratios.estimate import Estimate, log_mean_exp, relative, variance_of_mean
+from modelcrit.criteria.ratios.warp import Cloud, LogDensity, Warp, warps
 
 PILOT_DRAWS = 250
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
-from modelcrit.criteria.estimate import variance_of_mean
+from modelcrit.criteria.ratios.estimate import variance_of_mean
 
 LogDensity: TypeAlias = Callable[[Array], Array]
 """Unnormalised, from (m, d) to (m,). It is finite or -inf."""

@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 
 from modelcrit.analysis.parallel import run_tasks
-from modelcrit.analysis.refitter import Refitter, Sample
+from modelcrit.analysis.refits.refitter import Refitter, Sample
 from modelcrit.arrays import Array
-from modelcrit.criteria.estimate import Estimate
 from modelcrit.criteria.predictive import name_units
+from modelcrit.criteria.ratios.estimate import Estimate
 from modelcrit.display.progress import progress_bar
 from modelcrit.errors import InputError, count
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_REFITS = 20
 ERROR_LIMIT = 0.1  # the Monte Carlo error of a unit's elpd, below which it counts as resolved
-ERROR_GOAL = 0.05  # the error below which no better method is tried
+MATCH_LIMIT = 0.02  # the same for moment matching, whose larger errors are understated
 
 
 @attrs.frozen
@@ -91,12 +91,17 @@ class Ledger:
         self.method = np.full(len(values), method, np.dtypes.StringDType())
         self.samples: dict[int, Sample] = {}
         self.problems: dict[str, list[int]] = defaultdict(list)
+        self.notes: list[str] = []
         self.n_refits = 0
 
     def match(self, refitter: Refitter, units: list[int]) -> None:
         for unit, found in self._run(refitter, "Moment matching", _match, units):
-            if not isinstance(found, Failure) and found.error < ERROR_GOAL:
+            if isinstance(found, Failure):
+                continue
+            if found.error < MATCH_LIMIT:
                 self._record(unit, found, "moment matching")
+            elif found.error < self.errors[unit] == math.inf:  # the best value if no refit follows
+                self._record(unit, Estimate(found.value), "moment matching")
 
     def refit(self, refitter: Refitter, units: list[int], max_refits: int) -> None:
         """Refits those of `units` that are still unresolved, in that order."""
@@ -145,7 +150,7 @@ class Ledger:
         if len(doubts) > 4:  # each refit's findings have their own figures
             doubts[3:] = [f"`resolved` marks all {count(int((~resolved).sum()), 'unit')} in doubt."]
         for method in ("moment matching", "refit"):
-            if len(mended := np.flatnonzero(self.method == method)):
+            if len(mended := np.flatnonzero((self.method == method) & resolved)):
                 notes.append(f"By {method}: {name_units(mended, observations)}.")
         return context | {
             "pointwise": self.values,
@@ -156,7 +161,7 @@ class Ledger:
             "mcse": math.sqrt(variance) if math.isfinite(variance) else math.nan,
             "n_refits": self.n_refits,
             "doubts": (*doubts, *context["doubts"]),
-            "notes": (*notes, *context["notes"]),
+            "notes": (*notes, *self.notes, *context["notes"]),
         }
 
 

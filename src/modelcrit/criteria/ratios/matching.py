@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.criteria.bridge import halves, thinned
-from modelcrit.criteria.estimate import Estimate, log_mean_exp, relative, variance_of_mean
 from modelcrit.criteria.psis import psis
-from modelcrit.criteria.warp import Cloud, LogDensity, Warp, warps
+from modelcrit.criteria.ratios.bridge import halves, thinned
+from modelcrit.criteria.ratios.estimate import Estimate, log_mean_exp, relative, variance_of_mean
+from modelcrit.criteria.ratios.warp import Cloud, LogDensity, Warp, warps
 
 K_LIMIT = 0.7
 # Of the moved draws, which must be effective. A loose match can have a small k and a small error
@@ -61,9 +61,9 @@ def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estima
         return Estimate(value)
     weights /= weights.mean()
     # Most samples of a heavy tail understate its variance. So add the weight to be expected past
-    # the largest, and more of it for a loose match.
-    unseen = (weights.max() - 1) / len(weights) / (1 - k) / share
-    return Estimate.checked(value, math.sqrt(variance_of_mean(weights) + unseen**2))
+    # the largest, and widen the error of a loose match, which may have missed some of the target.
+    unseen = (weights.max() - 1) / len(weights) / (1 - k)
+    return Estimate.checked(value, math.sqrt(variance_of_mean(weights) + unseen**2) / share)
 
 
 def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp] | None:

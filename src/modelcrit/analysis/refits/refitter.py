@@ -10,11 +10,11 @@ import math
 import attrs
 import numpy as np
 
-from modelcrit.analysis.training import TrainingDensity, can_move_draws, density_on_kept_data
+from modelcrit.analysis.refits.training import TrainingDensity, can_move_draws, density_on_kept_data
 from modelcrit.arrays import Array, IntArray
-from modelcrit.criteria.bridge import bridge, thinned, warped_bridge
-from modelcrit.criteria.estimate import Estimate, RunningAverage
-from modelcrit.criteria.matching import moment_match
+from modelcrit.criteria.ratios.bridge import bridge, thinned, warped_bridge
+from modelcrit.criteria.ratios.estimate import Estimate, RunningAverage
+from modelcrit.criteria.ratios.matching import moment_match
 from modelcrit.errors import InputError
 from modelcrit.inference.convergence import diagnose
 from modelcrit.inference.sampling import draw_posterior

@@ -1,0 +1,1 @@
+"""Cross-validation that goes back to the model: repaired LOO and K-fold."""

@@ -1,0 +1,1 @@
+"""Ratios of normalising constants, by averaging, moment matching and bridge sampling."""
