@@ -1,6 +1,7 @@
 """How Stan's CSV columns, first index fastest, map to variables in C order."""
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -19,16 +20,16 @@ def find_variables(header: Sequence[str]) -> Variables:
 
     Raises ValueError if the names are not those of whole arrays.
     """
-    cells: dict[str, list[list[int]]] = defaultdict(list)
+    cells: dict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
     for position, column in enumerate(header):
         name, *index = column.split(".")
         if ":" in column:
             name = ".".join([root(column), *re.findall(r":(\d+)", column)])
             index = re.findall(r"\.(\w+)", column)
-        cells[name].append([position, *(_PARTS.get(i) or int(i) for i in index)])
+        cells[name, len(index)].extend([position, *[_PARTS.get(i) or int(i) for i in index]])
     variables = {}
-    for name, rows in cells.items():
-        positions, *indices = np.array(rows, dtype=np.intp).T
+    for (name, ndim), numbers in cells.items():
+        positions, *indices = np.array(numbers, dtype=np.intp).reshape(-1, ndim + 1).T
         shape = [int(index.max()) for index in indices]
         order = np.lexsort(indices[::-1]) if indices else [0]
         variables[name] = positions[order].reshape(shape)

@@ -1,12 +1,14 @@
 """One Stan CSV file: its settings, its columns, and its rows a few at a time."""
 
+import contextlib
 import gzip
 import itertools
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -48,7 +50,7 @@ class StanCsv:
             if number == 0:
                 self._check_first(line)
             if not line.startswith("#"):
-                self.header = line.strip().split(",")
+                self.header = list(map(sys.intern, line.strip().split(",")))  # chains share them
                 break
             if setting := re.fullmatch(r"#\s*(\w+) = (.*?)\s*(\(Default\))?\s*", line):
                 self.settings.setdefault(setting[1], setting[2])  # the first `file` is the data's
@@ -69,14 +71,11 @@ class StanCsv:
         raise mc.InputError(f"{self.path} {problem}")
 
     def variables(self) -> Variables:
-        if len(self.header) > 1 or not re.search("[;\t]", "".join(self.header)):
-            try:
-                if re.fullmatch(r"[\w.:,]*", ",".join(self.header)):
-                    return find_variables(self.header)
-            except ValueError:
-                pass
-        raise mc.InputError(
-            f"{self.path} has a header that is not Stan's ({','.join(self.header)[:60]!r}...): it "
+        if re.fullmatch(r"[\w.:,]*", ",".join(self.header)):
+            with contextlib.suppress(ValueError):
+                return find_variables(self.header)
+        self.refuse(
+            f"has a header that is not Stan's ({','.join(self.header)[:60]!r}...): it "
             f"was cut short, or edited, or re-saved by a spreadsheet with other separators. {ORIGINAL}"
         )
 
@@ -110,9 +109,15 @@ class StanCsv:
         """Arrow splits and converts without the GIL, so files are read side by side."""
         arrow = require("pyarrow", "Reading Stan's output")
         compute = require("pyarrow.compute", "Reading Stan's output")
+
+        def wrapped(kind: Any, length: int, *buffers: Any) -> Any:  # arrow.array would load pandas
+            return arrow.Array.from_buffers(kind, length, [None, *map(arrow.py_buffer, buffers)])
+
         # Only Pathfinder puts a space after each comma.
-        text = [(row.replace(", ", ",") if " " in row else row).rstrip() for row in rows]
-        cells = compute.split_pattern(arrow.array(text, arrow.large_string()), ",")
+        rows = [(row.replace(", ", ",") if " " in row else row).rstrip() for row in rows]
+        ends = np.cumsum([0, *map(len, rows)], dtype=np.int64)
+        text = "".join(rows).encode("ascii", "replace")
+        cells = compute.split_pattern(wrapped(arrow.large_string(), len(rows), ends, text), ",")
         width, widths = len(self.header), np.diff(np.from_dlpack(cells.offsets))
         if (widths != width).any():
             at = int((widths != width).argmax())
@@ -121,14 +126,16 @@ class StanCsv:
                 f"short, written by two runs at once, or re-saved by a spreadsheet. {ORIGINAL}"
             )
         values = cells.values
+        if 2 * len(columns) < width:
+            wanted = (np.arange(len(rows), dtype=np.int64)[:, None] * width + columns).ravel()
+            values = values.take(wrapped(arrow.int64(), len(wanted), wanted))
+            width, columns = len(columns), np.arange(len(columns))
         try:
-            if 2 * len(columns) > width:
-                return np.from_dlpack(values.cast("float64")).reshape(-1, width)[:, columns]
-            wanted = (np.arange(len(rows))[:, None] * width + columns).ravel()
-            return np.from_dlpack(values.take(wanted).cast("float64")).reshape(len(rows), -1)
+            numbers = np.from_dlpack(values.cast(arrow.float64()))
         except arrow.ArrowInvalid as error:
             raise mc.InputError(
                 f"{self.path} has a value that is not a number in rows {first:,} to "
                 f"{first + len(rows) - 1:,} ({error}): it may have been re-saved by a spreadsheet. "
                 f"{ORIGINAL}"
             ) from None
+        return numbers.reshape(len(rows), width).take(columns, axis=1)

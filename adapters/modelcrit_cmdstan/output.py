@@ -78,9 +78,9 @@ class Output:
 
     def _check_distinct(self) -> None:
         """A chain given twice would pass for twice the evidence."""
-        seen: dict[tuple[str, ...], Chain] = {}
+        seen: dict[tuple[int, ...], Chain] = {}
         for chain in self.chains:
-            start = tuple(itertools.islice(chain.rows(), chain.skip, chain.skip + 2))
+            start = tuple(map(hash, itertools.islice(chain.rows(), chain.skip, chain.skip + 2)))
             if start and (twin := seen.setdefault(start, chain)) is not chain:
                 raise mc.InputError(
                     f"{twin.path} and {chain.path} hold the same draws. Give each chain once, and "

@@ -1,6 +1,8 @@
-"""Data for the programs in programs/."""
+"""Data for the programs in programs/, and fits of them."""
 
 import numpy as np
+
+from tests.cmdstan_adapter.toolchain import compiled
 
 
 def conjugate_data(y, *, keep=False, **switches):
@@ -11,3 +13,51 @@ def conjugate_data(y, *, keep=False, **switches):
     limits = {"model_limit": np.inf, "quantities_limit": np.inf}
     data = {"N": len(y), "y": y, "n_keep": n_keep, "keep": np.ones(n_keep, dtype=int)}
     return data | prior | plain | limits | switches
+
+
+def regression_data(n, k=2, seed=0):
+    """For regression.stan: an intercept and k - 1 covariates."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.ones(n), rng.normal(size=(n, k - 1))]
+    return {"N": n, "K": k, "X": X, "y": X @ np.arange(1, k + 1) + rng.normal(size=n)}
+
+
+def normal_values(n, seed=0):
+    return np.random.default_rng(seed).normal(size=n)
+
+
+# For constraints.stan, in the order of `n`: each parameter's size and free dimension.
+TYPES = {
+    "between": (1, 1),
+    "above": (1, 1),
+    "below": (1, 1),
+    "within": (1, 1),
+    "scaled": (2, 2),
+    "shares": (3, 2),
+    "cuts": (3, 3),
+    "sizes": (2, 2),
+    "contrasts": (3, 2),
+    "direction": (3, 2),
+    "corr_root": (9, 3),
+    "cov_root": (6, 5),
+    "correlation": (9, 3),
+    "covariance": (4, 3),
+    "by_row": (6, 4),
+    "by_column": (6, 4),
+    "interactions": (6, 2),
+    "pair": (3, 2),
+    "wave": (2, 2),
+}
+
+
+def constraints_data(counts, y=None, noise=1.0):
+    """For constraints.stan, with `counts` of some of the `TYPES`. `width` is always there."""
+    n = 1 + sum(count * TYPES[name][0] for name, count in counts.items())
+    y = np.zeros(n) if y is None else y
+    numbers = [counts.get(name, 0) for name in TYPES]
+    return {"n": numbers, "floors": [-0.5, 1.5], "N": n, "y": y, "noise": noise}
+
+
+def sampled(name, data, **options):
+    """A CmdStanPy fit of programs/NAME.stan."""
+    return compiled(name).sample(data, **{"seed": 1, "show_progress": False, **options})
