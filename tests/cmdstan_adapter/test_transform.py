@@ -1,5 +1,6 @@
 """Every constrained type, against Stan's own checks and Jacobians."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,8 @@ def with_source(tmp_path, old, new):
     text = Path(program.stan_file).read_text()
     assert old in text
     file.write_text(text.replace(old, new))
-    return CmdStanModel(stan_file=file, exe_file=program.exe_file)
+    executable = shutil.copy(program.exe_file, tmp_path)  # newer, so that nothing is compiled
+    return CmdStanModel(stan_file=file, exe_file=executable)
 
 
 @pytest.mark.parametrize(
