@@ -264,6 +264,9 @@ class Product(Constraint):
             root[..., k:, k] = column / np.sqrt(column[..., :1])
         return self.factor.to_free(root)
 
+    def nearest(self, x: Array) -> Array:
+        return np.where(self.factor.diagonal & self.factor.on_surface, 1.0, (x + x.mT) / 2)
+
 
 def constraint_of(kind: str, example: Array) -> Constraint | None:
     """For a type without bounds, given one valid value. None if the type is unknown."""

@@ -32,6 +32,7 @@ _UNARY: dict[str, Any] = {
     "-": np.negative,
     "+": np.positive,
     "!": np.logical_not,
+    **dict.fromkeys(("to_vector", "to_row_vector"), lambda x: 1.0 * x.T.reshape(-1, len(x)).T),
     "abs": np.abs,
     "fabs": np.fabs,
     "square": lambda x: np.square(1.0 * x),
@@ -162,8 +163,14 @@ def evaluate(node: Node, look_up: Callable[[str], Value]) -> Value:
     known = _CONSTANTS | _OVER_ELEMENTS | _UNARY | _BINARY
     if head not in known and head not in ("?", ":", "[]"):
         raise Unsupported(f"{head}()" if head.isidentifier() else head)
-    with np.errstate(all="ignore"):
-        result = _apply(head, [evaluate(operand, look_up) for operand in operands])
+    if head == "?" and len(condition := evaluate(operands[0], look_up)) == 1:
+        return evaluate(operands[1 if condition[0] else 2], look_up)  # the other may be invalid
+    values = [evaluate(operand, look_up) for operand in operands]
+    try:
+        with np.errstate(all="ignore"):
+            result = _apply(head, values)
+    except ValueError:
+        raise Unsupported(f"{head} of arrays whose shapes differ") from None
     return result.astype(int) if result.dtype == bool else result
 
 

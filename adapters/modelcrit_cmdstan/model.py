@@ -84,8 +84,9 @@ class StanModel(mc.IModel):
     def _adopt(self, program: Program, refitter: Refitter) -> None:
         self.program, self._refitter, self._recent = program, refitter, _Recent()
         self.coordinates = _checked_transform(program)
-        self.parameters = self.coordinates.parameters(refitter.changing)
+        self.parameters = self.coordinates.parameters(refitter.changing, program.sampler.has_inits)
         withheld = {"optimum": self._no_transform} if self.coordinates.problem else {}
+        self.notes = [f"{reason} So edge units cannot be found." for reason in withheld.values()]
         edge_units = self._in_bounds(self._outcomes) or None
         self.guarantees = mc.Guarantees(unseen_prior=True, edge_units=edge_units, withheld=withheld)
 

@@ -33,6 +33,7 @@ class Sampler:
         self._values = {stan: settings.get(name, usual) for name, (stan, usual) in SETTINGS.items()}
         inits = settings.get("inits")
         self._inits = [_inits(one) for one in (inits if isinstance(inits, list) else [inits])]
+        self.has_inits = isinstance(self._inits[0], dict)
 
     def starts(self, count: int) -> list[Run]:
         """Runs that only find a valid point and write it."""

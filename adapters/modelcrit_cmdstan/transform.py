@@ -60,7 +60,9 @@ class StanTransform:
             self.problem = f"the declaration of {name} was not found, or is of an unknown type"
         elif declared.limits:
             try:
-                limited = self._limited(name, {n: v[None] for n, v in self.example.items()})
+                limited = self._limited(
+                    name, {n: np.stack([v, v]) for n, v in self.example.items()}
+                )
             except Unsupported as part:
                 self.follows_stan = False
                 # An offset or a multiplier restricts nothing, so plain coordinates will do.
@@ -169,7 +171,7 @@ class StanTransform:
             rows[np.isnan(self.to_free(rows)).any(axis=1)] = np.nan
         return rows
 
-    def parameters(self, changing: Collection[str]) -> tuple[mc.Parameter, ...]:
+    def parameters(self, changing: Collection[str], initial: bool) -> tuple[mc.Parameter, ...]:
         """With the bounds that hold whatever the other parameters and the `changing` data are."""
         made = []
         for name, value in self.example.items():
@@ -178,7 +180,8 @@ class StanTransform:
                 if side in ("lower", "upper") and not self._uses(node) & set(changing):
                     with contextlib.suppress(Unsupported):
                         bounds[side] = self._evaluate(node, {})[0]
-            made.append(mc.Parameter(name, shape=value.shape, initial=value, **bounds))
+            start = value if initial else None
+            made.append(mc.Parameter(name, shape=value.shape, initial=start, **bounds))
         return tuple(made)
 
     def _parts(self, node: Node) -> Iterator[Node]:

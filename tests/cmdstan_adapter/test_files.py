@@ -237,7 +237,7 @@ def test_fixed_param_is_not_a_posterior(data):
 def test_divergences_make_criteria_unreliable():
     fit = sampled("conjugate", conjugate_data(normal_values(20), model_limit=-0.2))
     analysis = from_cmdstan(fit)
-    assert analysis.convergence.divergences == fit.divergences.sum() > 40
+    assert analysis.convergence.divergences == fit.method_variables()["divergent__"].sum() > 40
     assert "diverge" in analysis.looic.reason
 
 

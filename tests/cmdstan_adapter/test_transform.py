@@ -84,8 +84,7 @@ def test_dic_from_rounded_draws_of_every_type():
 def test_values_outside_a_constraint_are_impossible(name, values):
     model = StanModel(compiled("constraints"), constraints_data({name: 1}))
     valid = model.transform.to_natural(random_free(model))
-    invalid = [*values, 1] if name == "between" else [1, *values]
-    totals = model.data_loglik(np.array([valid, invalid, valid]))
+    totals = model.data_loglik(np.array([valid, [1, *values], valid]))
     assert totals[1] == -np.inf and totals[0] == totals[2] > -np.inf
 
 

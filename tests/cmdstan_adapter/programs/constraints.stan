@@ -10,10 +10,10 @@ transformed data {
   real roof = 2 * max(floors) + 1;
 }
 parameters {
+  real<lower=0> width;
   array[n[1]] real<lower=-1, upper=roof> between;
   vector<lower=floors[1:n[2]]>[n[2]] above;
   array[n[3]] real<upper=-1e-1> below;
-  real<lower=0> width;
   array[n[4]] real<lower=-width / 2, upper=(width > 1 ? width^2 : width)> within;
   array[n[5]] row_vector<offset=floors[1], multiplier=width>[2] scaled;
   array[n[6]] simplex[3] shares;
