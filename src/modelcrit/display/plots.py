@@ -42,7 +42,7 @@ def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
             key["(!) unreliable"] = dot
     scored = [row for _, row in shown if row.available]
     near = max(10, scored[min(1, len(scored) - 1)].delta)
-    if comparison.criterion != "rmse" and scored[-1].delta > 30 * near:
+    if comparison.criterion != "rmse" and scored[-1].delta > 10 * near:
         # A hopeless model must not squeeze the contenders into a dot.
         ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(near)))
     ax.set_yticks(range(len(shown)), names, **LITERAL)
