@@ -9,7 +9,7 @@ from scipy import special, stats
 import modelcrit as mc
 from modelcrit import Parameter as P
 
-EXACT = 200_000
+EXACT = 60_000
 
 
 class Model(mc.IModel):
@@ -141,6 +141,15 @@ def banana(rng):
     return model, np.column_stack([x, rng.normal(x**2, 0.2)])
 
 
+def thin_ridge(rng):
+    """A growth curve whose limit the data hardly see: a long, curved, narrowing tail."""
+    x = np.linspace(0, 5, 15)
+    y = 10 * (1 - np.exp(-0.25 * x))
+    limit, rate = P("limit", lower=0, upper=100), P("rate", lower=0, upper=6)
+    model = Model(lambda a, k: normal_terms(y, a * (1 - np.exp(-k * x)), 1), limit, rate)
+    return model, from_grid(model, rng, np.geomspace(3, 100, 500), np.geomspace(0.005, 6, 700))
+
+
 def two_modes(rng):
     """A square root of either sign, with a prior that favours one."""
     y = rng.normal(9, 1, 20)
@@ -220,13 +229,13 @@ def errors_in_standard_units(draws, exact):
     both samples are clipped to the central 99.8%, so that they exist for heavy tails too.
     """
     levels = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
-    low, high, *cuts = np.quantile(exact[:100_000], [0.001, 0.999, *levels], axis=0)
+    low, high, *cuts = np.quantile(exact, [0.001, 0.999, *levels], axis=0)
     centre = exact.clip(low, high).mean(axis=0)
 
     def statistics(values):
         centred = values.clip(low, high) - centre
         return np.array([*(values <= cut for cut in cuts), centred, centred**2])
 
-    truth = statistics(exact[:100_000])
+    truth = statistics(exact)
     error = statistics(draws.reshape(-1, exact.shape[1])).mean(axis=1) - truth.mean(axis=1)
     return error / truth.std(axis=1) * np.sqrt(2000)

@@ -17,8 +17,9 @@ def doubts(target: Target, chains: Chains, goal: Goal) -> tuple[str, ...]:
     if not chains.meet(goal):
         found.append(
             f"The sampler spent its budget of {target.budget:,} evaluations and reached R-hat "
-            f"{chains.r_hat:.3f} and ESS {chains.ess:,.0f}, for a goal of {MOST_R_HAT} and "
-            f"{goal.ess:,.0f}. Check that the posterior is proper and every parameter identified. "
+            f"{chains.r_hat:.3f}, bulk ESS {chains.ess:,.0f} and tail ESS {chains.tail_ess:,.0f}, "
+            f"for a goal of {MOST_R_HAT}, {goal.ess:,.0f} and {goal.tail_ess:,.0f}. "
+            "Check that the posterior is proper and every parameter identified. "
             "Then reparameterise (non-centred, for a hierarchical model), raise n_draws and with "
             "it the budget, or use PyMC or Stan."
         )

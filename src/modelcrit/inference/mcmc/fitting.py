@@ -1,5 +1,6 @@
 """Fitting the mixture to weighted points, by EM with shrinkage."""
 
+import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
@@ -7,7 +8,7 @@ from modelcrit.inference.mcmc.mixture import Mixture, log_student, log_total
 
 DF_CHOICES = (1.0, 1.7, 3.0, 6.0, 15.0, 50.0, 200.0)
 MOST_COMPONENTS = 16
-LEAST_SHARE = 0.005
+LEAST_SHARE, EVEN_SHARE = 0.002, 0.2
 
 
 def refit(mixture: Mixture, points: Array, weights: Array, ess: float) -> Mixture:
@@ -21,7 +22,10 @@ def refit(mixture: Mixture, points: Array, weights: Array, ess: float) -> Mixtur
     mixture = _fit(mixture, points, weights, ess, steps=2)
     if affordable > k:
         mixture = _split(mixture, points, weights, affordable - k)
-    return _fit(mixture, points, weights, ess, steps=2 if len(mixture.shares) == 1 else 6)
+    k = len(mixture.shares)
+    mixture = _fit(mixture, points, weights, ess, steps=2 if k == 1 else 6)
+    # Small components lie in the tails, where more proposals find what is still not covered.
+    return attrs.evolve(mixture, shares=(1 - EVEN_SHARE) * mixture.shares + EVEN_SHARE / k)
 
 
 def _memberships(mixture: Mixture, distances: Array) -> Array:
@@ -40,7 +44,8 @@ def _fit(anchor: Mixture, points: Array, weights: Array, ess: float, steps: int)
         held = body + cauchy
         df = mixture.df
         if step == steps - 1:
-            df = max(DF_CHOICES, key=lambda df: np.vdot(body, log_student(distances, df, d)))
+            choices = [df for df in DF_CHOICES if len(held) <= 2 or df <= 4 + 2 * d]
+            df = max(choices, key=lambda df: np.vdot(body, log_student(distances, df, d)))
         pull = body * (df + d) / (df + distances) + cauchy * (1 + d) / (1 + distances)
         pull /= pull.sum(axis=1, keepdims=True) + 1e-300
         shifts = white @ pull[:, :, None]

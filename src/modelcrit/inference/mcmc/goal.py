@@ -25,6 +25,10 @@ class Goal:
     def ess(self) -> float:
         return min(FULL_ESS, self.total / 2)
 
+    @property
+    def tail_ess(self) -> float:
+        return 0.8 * self.ess
+
 
 @attrs.frozen(eq=False)
 class Chains:
@@ -36,7 +40,7 @@ class Chains:
     tail_ess: float
 
     def meet(self, goal: Goal) -> bool:
-        return self.r_hat <= MOST_R_HAT and min(self.ess, 1.25 * self.tail_ess) >= goal.ess
+        return self.r_hat <= MOST_R_HAT and self.ess >= goal.ess and self.tail_ess >= goal.tail_ess
 
 
 def judge(points: Array, values: Array) -> Chains:

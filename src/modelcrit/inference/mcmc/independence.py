@@ -5,86 +5,66 @@ mixture. That alone is exact wherever w is below the ceiling. A Metropolis-Hasti
 exact everywhere, by repeating the few draws that lie above.
 """
 
-import math
-
-import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
 from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
-from modelcrit.inference.mcmc.mixture import Mixture
-from modelcrit.inference.mcmc.target import BATCH, Target
+from modelcrit.inference.mcmc.mixture import Mixture, log_total
+from modelcrit.inference.mcmc.pools import Archive, Pool
+from modelcrit.inference.mcmc.tails import open_tails, with_scouts
+from modelcrit.inference.mcmc.target import Target
 
 PLANNED_REPEATS = 0.03
 MOST_TIES = 0.08
 BURN_IN = 20
-LARGEST_POOL, MOST_FITTED_POINTS = 16_000, 8000
-MOST_SETBACKS = 4
-
-
-@attrs.frozen(eq=False)
-class Pool:
-    """Draws from the mixture, with their log posterior densities and log importance weights."""
-
-    points: Array
-    values: Array
-    log_weights: Array
-
-    def __getitem__(self, rows: IntArray) -> "Pool":
-        return Pool(self.points[rows], self.values[rows], self.log_weights[rows])
-
-    @staticmethod
-    def join(pools: list["Pool"]) -> "Pool":
-        fields = zip(*(attrs.astuple(pool, recurse=False) for pool in pools), strict=True)
-        return Pool(*map(np.concatenate, fields))
+LARGEST_POOL = 12_000
+BUDGET_SHARE, MOST_SETBACKS = 0.55, 4
+LEAST_ESS_FOR_TAILS = 500
 
 
 def sample_independently(
     target: Target, mixture: Mixture, goal: Goal, rng: np.random.Generator
 ) -> tuple[Chains | None, Mixture]:
-    """Chains that meet the goal, if a third of the budget is enough, and the improved mixture."""
-    limit = target.spent + target.budget // 3
+    """Chains that meet the goal, if part of the budget is enough, and the improved mixture."""
+    limit = BUDGET_SHARE * target.budget
     size, tuning, setbacks = 400 + 40 * target.n_free, 0, 0
+    archive = Archive(target.n_free, rng)
     while target.spent + size < limit and setbacks < MOST_SETBACKS:
-        pool = _propose(target, mixture, rng, size)
+        pool = Pool.draw(target, mixture, rng, size)
         tuning += size
         if np.count_nonzero(pool.log_weights > -np.inf) < max(goal.chains, 10):
             break
-        ceiling, cost = _plan(pool.log_weights)
+        archive.add(pool, mixture)
+        ceiling, cost = _plan(archive, pool)
         expense = cost * goal.total
         # Tuning goes on until it has cost about as much as it could still save.
         if expense <= 1.5 * goal.total + 2 * tuning and target.spent + expense < limit:
             chains, pool = _run(target, mixture, pool, ceiling, cost, goal, rng)
             if chains is not None and chains.meet(goal):
                 return chains, mixture
-        points, weights, ess = _fitting_sample(pool, rng)
-        target.refuse_drift(points)
-        mixture = refit(mixture, points, weights, ess)
+            archive.add(pool, mixture)
+        rows, ess = archive.resample()
+        distinct, copies = np.unique(rows, return_counts=True)
+        target.refuse_drift(archive.points[distinct])
+        mixture = refit(mixture, archive.points[distinct], copies.astype(float), ess)
+        if ess > LEAST_ESS_FOR_TAILS:
+            mixture = with_scouts(mixture, archive.points[rows], archive.values[rows])
         setbacks += size == LARGEST_POOL and target.spent + expense > limit
         size = min(2 * size, LARGEST_POOL)
     return None, mixture
 
 
-def _propose(target: Target, mixture: Mixture, rng: np.random.Generator, size: int) -> Pool:
-    pools = []
-    for start in range(0, size, BATCH):
-        points = mixture.draw(rng, min(BATCH, size - start))
-        values = target(points)
-        log_weights = values - mixture.log_density(points)
-        pools.append(Pool(points, values, np.where(log_weights < np.inf, log_weights, -np.inf)))
-    return Pool.join(pools)
-
-
-def _plan(log_weights: Array) -> tuple[float, float]:
-    """The log ceiling that leaves `PLANNED_REPEATS`, and the evaluations that a draw then costs."""
-    top = log_weights.max()
-    weights = np.sort(np.exp(log_weights - top))[::-1]
-    weights_above = weights[weights > 1e-100]
+def _plan(archive: Archive, pilot: Pool) -> tuple[float, float]:
+    """The log ceiling that leaves `PLANNED_REPEATS`, and the evaluations a draw then costs."""
+    order = np.argsort(-archive.log_weights)
+    log_masses, log_weights = archive.log_masses[order], archive.log_weights[order]
+    masses = np.exp(log_masses - log_total(log_masses))
+    weights = np.exp(np.maximum(log_weights - log_weights[0], -300))
     # A draw above the ceiling is repeated w / ceiling - 1 times, so long runs count most.
-    repeats = (weights_above**2).cumsum() / weights_above - weights_above.cumsum()
-    ceiling = np.interp(PLANNED_REPEATS * weights.sum(), repeats, weights_above)
-    return top + math.log(ceiling), 1 / np.minimum(weights / ceiling, 1).mean()
+    repeats = (masses * weights).cumsum() / weights - masses.cumsum()
+    ceiling = log_weights[0] + np.log(np.interp(PLANNED_REPEATS, repeats, weights))
+    return ceiling, 1 / np.exp(np.minimum(pilot.log_weights - ceiling, 0)).mean()
 
 
 def _run(
@@ -96,15 +76,15 @@ def _run(
     goal: Goal,
     rng: np.random.Generator,
 ) -> tuple[Chains | None, Pool]:
-    """The chains, unless they are too sticky, and every proposal made for them."""
+    """The chains, unless they stick or leave a tail open, and every proposal made for them."""
     needed = goal.chains * (BURN_IN + goal.length)
     pools: list[Pool] = []
     survivors = np.empty(0, np.intp)
     made = 0
     while (missing := needed - len(survivors)) > 0:
-        if made > 2 * cost * needed:
+        if made and (made > 2 * cost * needed or target.spent > BUDGET_SHARE * target.budget):
             return None, Pool.join(pools)
-        pools.append(_propose(target, mixture, rng, int(1.03 * cost * missing) + 20))
+        pools.append(Pool.draw(target, mixture, rng, int(1.03 * cost * missing) + 20))
         excess = pools[-1].log_weights - ceiling
         kept = np.flatnonzero(excess > -rng.standard_exponential(len(excess)))
         survivors, made = np.concatenate([survivors, made + kept]), made + len(excess)
@@ -121,7 +101,8 @@ def _run(
     states = np.array([row[_metropolis(excesses[row], rng)] for row in order])[:, -goal.length :]
     repeats = np.bincount(states.ravel())
     ties = 1 - np.count_nonzero(repeats) / goal.total
-    if ties > MOST_TIES or repeats.max() > max(16, goal.total / 250):
+    sticky = ties > MOST_TIES or repeats.max() > max(16, goal.total / 250)
+    if sticky or open_tails(candidates.points[states.ravel()], excesses[states.ravel()]):
         return None, pool
     return judge(candidates.points[states], candidates.values[states]), pool
 
@@ -137,20 +118,3 @@ def _metropolis(excesses: Array, rng: np.random.Generator) -> IntArray:
                 free_from += 1
             states[held:free_from] = held
     return states
-
-
-def _fitting_sample(pool: Pool, rng: np.random.Generator) -> tuple[Array, Array, float]:
-    """Points, weights and their effective number. Degenerate weights are flattened."""
-    pool = pool[np.flatnonzero(pool.log_weights > -np.inf)]
-    log_weights = pool.log_weights - pool.log_weights.max()
-    least = min(20 + 4 * pool.points.shape[1], len(log_weights) / 2)
-    while True:
-        weights = np.exp(log_weights)
-        weights /= weights.sum()
-        if (ess := 1 / (weights @ weights)) >= least:
-            break
-        log_weights *= 0.7
-    # Systematic resampling drops the points that would only slow the fit.
-    edges = np.floor(MOST_FITTED_POINTS * weights.cumsum() + rng.random())
-    copies = np.diff(edges, prepend=0)
-    return pool.points[copies > 0], copies[copies > 0], ess

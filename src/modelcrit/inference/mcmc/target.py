@@ -44,7 +44,9 @@ class Target:
 
     def names(self, coordinates: BoolArray) -> str:
         """The parameters that these free coordinates move, for a message."""
-        moved = np.not_equal(*self.density.transform.to_natural(np.outer([0, 1], coordinates) + 0.1))
+        moved = np.not_equal(
+            *self.density.transform.to_natural(np.outer([0, 1], coordinates) + 0.1)
+        )
         return listing(np.compress(moved, self.density.evaluator.layout.names).tolist())
 
     def refuse_drift(self, points: Array) -> None:

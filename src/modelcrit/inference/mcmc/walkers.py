@@ -15,6 +15,7 @@ from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
 from modelcrit.inference.mcmc.search import Mode
+from modelcrit.inference.mcmc.tails import with_scouts
 from modelcrit.inference.mcmc.target import Target
 
 WALKERS = 64
@@ -43,7 +44,7 @@ def sample_by_walking(
         ess = max(judge(recent[..., :d], recent[..., d]).ess, count)
         left = (target.budget - target.spent) // count
         needed = 0.75 * steps * 1.3 * goal.ess / ess
-        walkers.tune(recent[..., :d].reshape(-1, d), ess)
+        walkers.tune(recent[..., :d].reshape(-1, d), recent[..., d].ravel(), ess)
         if (needed < 4 * steps and steps > 4 * LEAST_DRAWS_EACH) or left < 6 * steps:
             break
         steps *= 2
@@ -87,9 +88,10 @@ class _Walkers:
         self.move_shares = np.full(len(STEP_SIZES), 1 / len(STEP_SIZES))
         self.tried, self.accepted = np.zeros((2, len(STEP_SIZES)))
 
-    def tune(self, points: Array, ess: float) -> None:
+    def tune(self, points: Array, values: Array, ess: float) -> None:
         """Refit the mixture to these points, and favour the moves that went furthest."""
-        self.mixture = refit(self.mixture, points, np.ones(len(points)), ess)
+        mixture = refit(self.mixture, points, np.ones(len(points)), ess)
+        self.mixture = with_scouts(mixture, points, values)
         gain = (self.accepted + 1) / (self.tried + 10) * (1 - np.sqrt(1 - STEP_SIZES**2))
         self.move_shares = 0.8 * gain**2 / (gain @ gain) + 0.2 / len(gain)
         self.tried[:] = self.accepted[:] = 0

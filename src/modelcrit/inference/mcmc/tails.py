@@ -1,0 +1,45 @@
+"""Following thin tails, such as a curved ridge, that the mixture does not reach the end of.
+
+Chains that never enter such a tail agree with each other, so R-hat cannot see it. The sign is that
+the most extreme draws have high weights: they end where the mixture does, not the posterior.
+"""
+
+import numpy as np
+
+from modelcrit.arrays import Array
+from modelcrit.inference.mcmc.mixture import Mixture
+
+TAIL = 0.003
+MOST_EXCESS = 0.4
+SCOUTS, SCOUT_SHARE, MOST_COMPONENTS = 3, 0.04, 30
+
+
+def open_tails(points: Array, excesses: Array) -> list[tuple[Array, Array]]:
+    """The end and outward direction of each coordinate's tails that have high weights, worst first.
+
+    `points` are (m, d) posterior draws, and `excesses` their log weights less the ceiling.
+    """
+    size = int(TAIL * len(points))
+    order = np.argsort(np.ascontiguousarray(points.T), axis=1)
+    tails = np.concatenate([order[:, : 10 * size], order[:, : -10 * size - 1 : -1]])
+    heights = np.median(excesses[tails[:, :size]], axis=1)
+    found = []
+    for tail in tails[np.argsort(-heights)[: np.count_nonzero(heights > MOST_EXCESS)]]:
+        end = points[tail[:size]].mean(axis=0)
+        found.append((end, end - points[tail].mean(axis=0)))
+    return found
+
+
+def with_scouts(mixture: Mixture, points: Array, values: Array) -> Mixture:
+    """The mixture with a component just past the end of the worst open tails of these draws."""
+    log_weights = values - mixture.log_density(points)
+    tails = open_tails(points, log_weights - np.quantile(log_weights, 0.95))
+    shares, centres, roots = list(mixture.shares), list(mixture.centres), list(mixture.roots)
+    for end, outward in tails[: min(SCOUTS, MOST_COMPONENTS - len(shares))]:
+        nearest = mixture.log_parts(mixture.distances(end[None])).argmax() % len(mixture.shares)
+        stretch = (mixture.inverse_roots[nearest] @ outward).clip(-1e4, 1e4)
+        shape = np.linalg.cholesky(np.eye(len(end)) + np.outer(stretch, stretch))
+        shares.append(SCOUT_SHARE)
+        centres.append(end + outward / 2)
+        roots.append(mixture.roots[nearest] @ shape)
+    return Mixture(np.divide(shares, sum(shares)), np.array(centres), np.array(roots), mixture.df)

@@ -1,0 +1,254 @@
+"""The default sampler against closed forms and quadrature."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import modelcrit as mc
+from modelcrit import Parameter as P
+from modelcrit.inference.convergence import diagnose
+from modelcrit.inference.mcmc import independence, run
+from modelcrit.inference.mcmc.mixture import Mixture
+from modelcrit.inference.sampling import draw_posterior
+from modelcrit.model.evaluator import Evaluator
+from tests.inference import posteriors as known
+from tests.inference.posteriors import ArrayModel, Model, normal_terms
+
+
+def draw(model, seed=1, chains=4, draws=1000, **keywords):
+    return draw_posterior(Evaluator(model), seed=seed, chains=chains, draws=draws, **keywords)
+
+
+def assert_right(draws, exact):
+    assert not draws.doubts
+    assert draws.values.shape == (4, 1000, exact.shape[1])
+    assert abs(known.errors_in_standard_units(draws.values, exact)).max() < 4
+    found = diagnose(draws.values)
+    assert found.r_hat.max() <= 1.01
+    assert found.ess_bulk.min() >= 2000
+    assert len(np.unique(draws.flat[:, 0])) > 3600
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        known.normal,
+        known.normal_of_four_points,
+        known.huge_units,
+        known.tiny_units,
+        known.skewed,
+        known.cauchy,
+        known.two_cauchys,
+        known.correlated,
+        known.uniform,
+        known.shifted_exponential,
+        known.gev,
+        known.banana,
+        known.thin_ridge,
+        known.eight_schools,
+        known.linear_regression,
+        known.logistic_regression,
+    ],
+)
+def test_draws_match_the_exact_posterior(case):
+    model, exact = case(np.random.default_rng(0))
+    draws = draw(model)
+    assert_right(draws, exact)
+    assert not draws.notes
+
+
+def test_errors_over_seeds_are_no_more_than_the_ess_promises():
+    model, exact = known.skewed(np.random.default_rng(0))
+    errors = [known.errors_in_standard_units(draw(model, seed).values, exact) for seed in range(30)]
+    assert np.sqrt(np.mean(np.square(errors))) < 1
+    assert abs(np.mean(errors, axis=0)).max() < 0.6
+
+
+@pytest.mark.parametrize("case", [known.skewed, known.shifted_exponential, known.eight_schools])
+def test_walkers_alone_are_exact(case, monkeypatch):
+    monkeypatch.setattr(independence, "BUDGET_SHARE", 0)
+    model, exact = case(np.random.default_rng(0))
+    assert_right(draw(model), exact)
+
+
+def test_the_metropolis_step_mends_a_ceiling_that_is_too_low():
+    rng = np.random.default_rng(0)
+    proposals = rng.normal(size=60_000)
+    held = proposals[independence._metropolis(np.maximum(proposals, 0), rng)]
+    above = np.exp(0.5) * stats.norm.cdf(1)
+    assert np.mean(held > 0) == pytest.approx(above / (above + 0.5), abs=0.01)
+
+
+def test_the_mixture_draws_from_its_own_density():
+    roots = np.array([[[1e-6, 0], [2e6, 1e6]], [[3e-6, 0], [0, 1e6]]])
+    mixture = Mixture(np.array([0.3, 0.7]), np.array([[0, 0], [1e-6, 1e6]]), roots, 5.0)
+    points = mixture.draw(np.random.default_rng(0), 100_000)
+    other = stats.norm.logpdf(points, 0, [1e-6, 1e6]).sum(axis=1)
+    assert np.exp(other - mixture.log_density(points)).mean() == pytest.approx(1, abs=0.02)
+
+
+def test_a_funnel_is_right_or_doubted():
+    model, exact = known.centred_eight_schools(np.random.default_rng(0))
+    draws = draw(model)
+    assert draws.doubts or abs(known.errors_in_standard_units(draws.values, exact)).max() < 4
+    assert np.median(draws.flat[:, 1]) == pytest.approx(np.median(exact[:, 1]), rel=0.25)
+    assert model.evaluations <= run.budget(10, 4000)
+
+
+def test_a_second_mode_gets_its_share_and_a_note():
+    model, exact = known.two_modes(np.random.default_rng(0))
+    draws = draw(model)
+    assert_right(draws, exact)
+    assert "several modes" in draws.notes[0]
+
+
+def test_both_labellings_of_a_mixture_are_found():
+    y = np.concatenate([np.linspace(9, 11, 20), np.linspace(15, 17, 40)])
+
+    def terms(a, b, share):
+        first, second = normal_terms(y, a, 1), normal_terms(y, b, 1)
+        return np.logaddexp(np.log(share) + first, np.log1p(-share) + second)
+
+    means = (P(name, prior=stats.norm(10, 20)) for name in "ab")
+    a, b, _ = draw(Model(terms, *means, P("share", lower=0, upper=1))).flat.T
+    assert np.mean(a < b) == pytest.approx(0.5, abs=0.045)
+
+
+def test_an_easy_posterior_takes_few_evaluations():
+    model, _ = known.normal(np.random.default_rng(0))
+    draw(model)
+    assert model.evaluations < 6500
+
+
+def test_the_seed_decides_the_draws_and_global_state_is_untouched():
+    model, _ = known.normal(np.random.default_rng(0))
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    first, again, other = (draw(model, seed).values for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.isin(first, other).any()
+    assert not np.isin(first[0], first[1]).any()
+    assert np.array_equal(before, np.random.get_state()[1])  # noqa: NPY002
+
+
+def test_a_plain_model_is_sampled_too():
+    model, exact = known.normal(np.random.default_rng(0))
+    model.vectorized = False
+    assert_right(draw(model), exact)
+
+
+@pytest.mark.parametrize("walk", [False, True])
+@pytest.mark.parametrize(("chains", "draws"), [(1, 10), (3, 777), (20, 50), (2, 6001)])
+def test_any_number_of_chains_and_draws(chains, draws, walk, monkeypatch):
+    if walk:
+        monkeypatch.setattr(independence, "BUDGET_SHARE", 0)
+    found = draw(known.skewed(np.random.default_rng(0))[0], chains=chains, draws=draws)
+    assert found.values.shape == (chains, draws, 1)
+    assert not found.doubts
+
+
+def test_fixed_parameters_stay_fixed():
+    values = draw(Model(lambda a, b: normal_terms(a, b, 1), P("a", fixed=3.0), P("b"))).flat
+    assert (values[:, 0] == 3).all()
+    assert values[:, 1].mean() == pytest.approx(3, abs=0.08)
+
+
+@pytest.mark.parametrize("outlier", [25, 1e6])
+def test_a_refit_without_a_gross_outlier(outlier):
+    rng = np.random.default_rng(0)
+    y = np.append(rng.normal(size=29), outlier)
+    model, whole = known.normal_of(y, rng)
+    refit = draw(model, held_out=np.array([29]), near=whole[:4000])
+    assert_right(refit, known.normal_of(y[:29], rng)[1])
+
+
+def test_a_refit_without_an_edge_unit():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.exponential(size=29), -30)
+    model, whole = known.shifted_exponential_of(y, rng)
+    refit = draw(model, held_out=np.array([29]), near=whole[:4000])
+    assert_right(refit, known.shifted_exponential_of(y[:29], rng)[1])
+
+
+def test_a_refit_that_is_far_wider():
+    y, errors = np.array([0.0, 1.0]), np.array([1e-4, 100])
+    model, rng = Model(lambda mu: normal_terms(y, mu, errors), P("mu")), np.random.default_rng(0)
+    refit = draw(model, held_out=np.array([0]), near=rng.normal(0, 1e-4, (4000, 1)))
+    assert_right(refit, rng.normal(1, 100, (known.EXACT, 1)))
+
+
+def test_a_refit_keeps_the_modes_of_the_whole_fit():
+    model, exact = known.two_modes(np.random.default_rng(0))
+    refit = draw(model, held_out=np.array([0]), near=exact[:4000])
+    assert np.mean(refit.flat < 0) == pytest.approx(np.mean(exact < 0), abs=0.04)
+
+
+IMPROPER = {
+    "unused": Model(lambda a, b: normal_terms(a, 0, 1), P("a"), P("b")),
+    "separation": Model(lambda b: -np.logaddexp(0, -b), P("b")),
+    "at zero": Model(lambda a: -a - np.log(a), P("a", lower=0)),
+    "at another bound": Model(lambda a: -a - np.log(a - 1), P("a", lower=1)),
+    "barely": Model(lambda a: -np.log1p(abs(a)), P("a")),
+}
+
+
+@pytest.mark.parametrize("name", IMPROPER)
+def test_an_improper_posterior_is_never_quiet(name, monkeypatch):
+    monkeypatch.setattr(run, "budget", lambda n_free, total: 100_000)
+    try:
+        message = " ".join(draw(IMPROPER[name]).doubts)
+    except mc.InputError as error:
+        message = str(error)
+    assert "proper" in message
+
+
+def test_a_spent_budget_is_reported(monkeypatch):
+    monkeypatch.setattr(run, "budget", lambda n_free, total: 40_000)
+    model = ArrayModel(lambda x: -np.log1p(x**2), P("x", shape=8))
+    with pytest.warns(mc.ReliabilityWarning, match="budget of 40,000 .* raise n_draws"):
+        fit = mc.BayesianAnalysis(model, seed=1, assume_proper=True)
+        assert not fit.convergence.converged
+    assert model.evaluations < 42_000
+
+
+def test_nan_is_impossible_and_reported():
+    draws = draw(Model(lambda x: 2 * np.log(x) - x, P("x")))
+    assert_right(draws, np.random.default_rng(0).gamma(3, size=(known.EXACT, 1)))
+    assert "gave nan at (x = -" in draws.notes[0]
+
+
+def test_an_error_at_some_points_is_reported():
+    def terms(x):
+        if x < 0:
+            raise ValueError("negative")
+        return -x
+
+    model = Model(terms, P("x"))
+    model.vectorized = False
+    assert "raised ValueError('negative') at (x = -" in draw(model).notes[0]
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyError])
+def test_a_model_that_always_raises_shows_its_error(kind):
+    def terms(x):
+        raise kind("my own words")
+
+    with pytest.raises((mc.InputError, kind), match="my own words"):
+        draw(Model(terms, P("x")))
+
+
+@pytest.mark.parametrize("after", [5, 2000])
+def test_an_interrupt_stops_it(after):
+    def terms(x):
+        if model.evaluations > after:
+            raise KeyboardInterrupt
+        return -(x**2)
+
+    model = Model(terms, P("x"))
+    with pytest.raises(KeyboardInterrupt):
+        draw(model)
+
+
+def test_progress_is_shown(monkeypatch, capsys):
+    monkeypatch.setattr("modelcrit.display.progress.DELAY_SECONDS", 0)
+    draw(Model(lambda x: -(x**2), P("x")), progress=True)
+    assert "Sampling Model" in capsys.readouterr().err
