@@ -64,7 +64,7 @@ def test_errors_over_seeds_are_no_more_than_the_ess_promises():
     assert abs(np.mean(errors, axis=0)).max() < 0.6
 
 
-@pytest.mark.parametrize("case", [known.skewed, known.shifted_exponential, known.eight_schools])
+@pytest.mark.parametrize("case", [known.skewed, known.shifted_exponential, known.gev])
 def test_walkers_alone_are_exact(case, monkeypatch):
     monkeypatch.setattr(independence, "BUDGET_SHARE", 0)
     model, exact = case(np.random.default_rng(0))
@@ -87,10 +87,10 @@ def test_the_mixture_draws_from_its_own_density():
     assert np.exp(other - mixture.log_density(points)).mean() == pytest.approx(1, abs=0.02)
 
 
-def test_a_funnel_is_right_or_doubted():
+def test_a_funnel_is_found_and_doubted():
     model, exact = known.centred_eight_schools(np.random.default_rng(0))
     draws = draw(model)
-    assert draws.doubts or abs(known.errors_in_standard_units(draws.values, exact)).max() < 4
+    assert "funnel at one end of tau" in draws.doubts[-1]
     assert np.median(draws.flat[:, 1]) == pytest.approx(np.median(exact[:, 1]), rel=0.25)
     assert model.evaluations <= run.budget(10, 4000)
 
@@ -202,12 +202,13 @@ def test_an_improper_posterior_is_never_quiet(name, monkeypatch):
 
 
 def test_a_spent_budget_is_reported(monkeypatch):
-    monkeypatch.setattr(run, "budget", lambda n_free, total: 40_000)
+    monkeypatch.setattr(run, "budget", lambda n_free, total: 100_000)
     model = ArrayModel(lambda x: -np.log1p(x**2), P("x", shape=8))
-    with pytest.warns(mc.ReliabilityWarning, match="budget of 40,000 .* raise n_draws"):
+    with pytest.warns(mc.ReliabilityWarning, match="budget of 100,000 .* raise n_draws"):
         fit = mc.BayesianAnalysis(model, seed=1, assume_proper=True)
-        assert not fit.convergence.converged
-    assert model.evaluations < 42_000
+        _ = fit.draws
+    assert model.evaluations <= 100_000
+    assert not fit.convergence.converged
 
 
 def test_nan_is_impossible_and_reported():

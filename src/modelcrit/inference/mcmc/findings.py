@@ -8,12 +8,13 @@ from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import listing
 from modelcrit.inference.mcmc.goal import MOST_R_HAT, Chains, Goal
 from modelcrit.inference.mcmc.search import Mode, normal_approximations
+from modelcrit.inference.mcmc.tails import funnels
 from modelcrit.inference.mcmc.target import PROPER_PRIORS, Target
 
 
-def doubts(target: Target, chains: Chains, goal: Goal) -> tuple[str, ...]:
+def doubts(target: Target, chains: Chains, goal: Goal, modes: list[Mode]) -> tuple[str, ...]:
     """Reasons not to trust the draws."""
-    found = []
+    found, points = [], chains.points.reshape(-1, target.n_free)
     if not chains.meet(goal):
         found.append(
             f"The sampler spent its budget of {target.budget:,} evaluations and reached R-hat "
@@ -23,10 +24,17 @@ def doubts(target: Target, chains: Chains, goal: Goal) -> tuple[str, ...]:
             "Then reparameterise (non-centred, for a hierarchical model), raise n_draws and with "
             "it the budget, or use PyMC or Stan."
         )
-    if (lost := _beyond_precision(target, chains.points.reshape(-1, target.n_free))).any():
+    if (lost := _beyond_precision(target, points)).any():
         found.append(
             f"The draws of {target.names(lost)} reach the limits of floating point, so the "
             f"posterior is improper or cut short. {PROPER_PRIORS}"
+        )
+    one_peak = sum(mode.regular for mode in modes) < 2  # a narrow second mode looks like a neck
+    if one_peak and (necks := funnels(points, chains.values.ravel())).any():
+        found.append(
+            f"The posterior narrows into a funnel at one end of {target.names(necks)}, and the "
+            "draws may miss part of its neck. Write the hierarchy in non-centred form: effect = "
+            "mean + scale * z, with z standard normal."
         )
     return tuple(found)
 

@@ -32,9 +32,10 @@ class Goal:
 
 @attrs.frozen(eq=False)
 class Chains:
-    """(chain, draw, d) draws in free coordinates, with the worst diagnostics of any coordinate."""
+    """(chain, draw, d) draws in free coordinates, their log densities, and the worst diagnostics."""
 
     points: Array
+    values: Array
     r_hat: float
     ess: float
     tail_ess: float
@@ -49,4 +50,4 @@ def judge(points: Array, values: Array) -> Chains:
     found = diagnose(watched)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf).max()
     ess = np.nan_to_num([found.ess_bulk, found.ess_tail])[:, : points.shape[2]].min(axis=1)
-    return Chains(points, float(r_hat), float(ess[0]), float(ess[1]))
+    return Chains(points, values, float(r_hat), float(ess[0]), float(ess[1]))

@@ -46,7 +46,7 @@ def run_chains(
         result, mixture = sample_independently(target, first, goal, rng)
         if result is None:
             result = sample_by_walking(target, mixture, modes, goal, rng)
-        doubts = findings.doubts(target, result, goal)
+        doubts = findings.doubts(target, result, goal, modes)
         notes = findings.notes(target, result, modes)
         kept = result.points[:, np.arange(draws) * goal.length // draws]
         return Draws(density.transform.to_natural(kept), doubts=doubts, notes=notes)

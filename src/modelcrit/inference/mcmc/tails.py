@@ -6,7 +6,7 @@ the most extreme draws have high weights: they end where the mixture does, not t
 
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.inference.mcmc.mixture import Mixture
 
 TAIL = 0.003
@@ -14,14 +14,28 @@ MOST_EXCESS = 0.4
 SCOUTS, SCOUT_SHARE, MOST_COMPONENTS = 3, 0.04, 30
 
 
+def _tails(points: Array) -> tuple[IntArray, int]:
+    """(2d, 10 * size) rows, from the outermost inwards, and the `size` that counts as the end."""
+    size = int(TAIL * len(points))
+    order = np.argsort(np.ascontiguousarray(points.T), axis=1)
+    return np.concatenate([order[:, : 10 * size], order[:, : -10 * size - 1 : -1]]), size
+
+
+def funnels(points: Array, values: Array) -> BoolArray:
+    """The coordinates at whose end the density is far above that of the bulk."""
+    d = points.shape[1]
+    tails, size = _tails(points)
+    gains = np.median(values[tails[:, :size]], axis=1) - np.median(values)
+    # The very top of a normal is d / 2 above its bulk.
+    return np.asarray((gains > 2 + d / 2).reshape(2, d).any(axis=0))
+
+
 def open_tails(points: Array, excesses: Array) -> list[tuple[Array, Array]]:
     """The end and outward direction of each coordinate's tails that have high weights, worst first.
 
     `points` are (m, d) posterior draws, and `excesses` their log weights less the ceiling.
     """
-    size = int(TAIL * len(points))
-    order = np.argsort(np.ascontiguousarray(points.T), axis=1)
-    tails = np.concatenate([order[:, : 10 * size], order[:, : -10 * size - 1 : -1]])
+    tails, size = _tails(points)
     heights = np.median(excesses[tails[:, :size]], axis=1)
     found = []
     for tail in tails[np.argsort(-heights)[: np.count_nonzero(heights > MOST_EXCESS)]]:

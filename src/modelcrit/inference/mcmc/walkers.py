@@ -58,9 +58,8 @@ def sample_by_walking(
         joined = kept.reshape(goal.chains, -1, d + 1)[:, : goal.length]
         chains = judge(joined[..., :d], joined[..., d])
         r_hat = max(chains.r_hat, apart.r_hat if apart.r_hat > MOST_WALKER_R_HAT else 0)
-        chains = Chains(
-            chains.points, r_hat, min(chains.ess, apart.ess), min(chains.tail_ess, apart.tail_ess)
-        )
+        ess, tail_ess = min(chains.ess, apart.ess), min(chains.tail_ess, apart.tail_ess)
+        chains = attrs.evolve(chains, r_hat=r_hat, ess=ess, tail_ess=tail_ess)
         more = min(history.shape[1] // 3, (target.budget - target.spent) // (count * thin))
         if chains.meet(goal) or more <= 0:
             return chains
