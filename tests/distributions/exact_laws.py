@@ -11,9 +11,9 @@ HALF = mp.mpf(1) / 2
 
 def _tail_integral(pdf, x, step, end):
     """From x towards `end`, where the density falls on the scale `step`."""
-    points = [x + step * k for k in (0, 3, 12, 45) if abs(step * k) < abs(end - x)]
+    points = [x + step * k for k in (0, 1.5, 4, 12, 45) if abs(step * k) < abs(end - x)]
     height = pdf(x)
-    last = [end] if len(points) < 4 else []
+    last = [end] if len(points) < 5 else []
     with mp.workdps(25):
         area = mp.quad(
             lambda t: pdf(t) / height, [*points, *last], method="gauss-legendre", maxdegree=3

@@ -24,7 +24,7 @@ UNUSUAL = {
     "nakagami": [(0.2, 1), (50, 1e6)],
     "weibull": [(50, 1), (0.1, 1e-3)],
     "lomax": [(1e-3, 1), (1e6, 1e6)],
-    "rice": [(0, 1), (40, 1)],
+    "rice": [(0, 1), (21, 1), (40, 1)],
     "exponential-logarithmic": [(1e-30, 1), (1 - 1e-9, 1)],
     "weighted-lindley": [(1e-3, 0.05), (200, 60)],
     "beta": [(0.01, 0.02), (2, 400), (3000, 900)],
@@ -106,6 +106,7 @@ def test_quantiles_invert_the_tails(family, theta):
     for sign, log_tail, sides in ((1, model.logcdf, (p, 1 - p)), (-1, model.logsf, (1 - p, p))):
         x = quantile(family, theta, *sides)
         usable = np.isfinite(x) & ((np.abs(x) > 1e-290) | model.family.discrete)
+        x = np.where(usable, x, 0)
         step = 1e-9 * (np.abs(x) + model.family.moving + (model.family.support == "real"))
         before, after = (x - 1, x) if model.family.discrete else (x - step, x + step)
         x, target = x[usable], np.log(p[usable])

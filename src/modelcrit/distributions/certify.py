@@ -65,21 +65,25 @@ def _proper(prior: Prior) -> Guarantees:
     return Guarantees(proper_prior=True, finite_means=built_in or None)
 
 
-def why_no_weak_prior(prior: Prior, data: Observations) -> str | None:
-    """Why the weak prior cannot take its scale from these data, if it cannot."""
-    if not (prior.family.collapses and prior.weak_names) or prior.own:
-        return None
-    exact = data.values[data.kind == Kind.EXACT]
-    concentrates = not prior.fixed or {"location", "scale"} <= set(prior.weak_names)
-    if not concentrates or not len(exact) or exact.min() < exact.max():
-        return None
+def refusals(prior: Prior, data: Observations) -> dict[str, str]:
+    """What cannot be given when the family can close in on one value that fits every record."""
+    family, exact = prior.family, data.values[data.kind == Kind.EXACT]
+    shapes_alone = "location" in family.names and not {"location", "scale"} & set(prior.fixed)
+    collapses = family.collapses and (shapes_alone or not prior.fixed) and data.errors is None
+    if not (collapses and len(exact) and exact.min() == exact.max()):
+        return {}
     lower, upper = ends(data)
-    if lower.max() > exact[0] or upper.min() < exact[0] or data.errors is not None:
-        return None
-    return (
-        f"Every record agrees with the one value {exact[0]:g}, so the data show no spread from "
-        "which to scale a prior. Give rounded values as intervals, or priors of your own."
-    )
+    if not lower.max() <= exact[0] <= upper.min():
+        return {}
+    cause = f"Every record agrees with the one value {exact[0]:g}, so"
+    remedy = "Give rounded values as intervals, or priors of your own."
+    withheld = {}
+    if prior.weak_names:
+        withheld["sampling"] = f"{cause} there is no spread from which to scale a prior. {remedy}"
+    if not (prior.own or prior.joint):  # only the user's prior could give the posterior a mode
+        unbounded = f"{cause} the likelihood is unbounded. {remedy}"
+        withheld |= dict.fromkeys(("optimum", "aic", "aicc", "bic"), unbounded)
+    return withheld
 
 
 def _pareto_edges(data: Observations, bounded_above: bool) -> IntArray:

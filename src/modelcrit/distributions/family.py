@@ -95,7 +95,8 @@ class Family:
     def log_interval(self, lower: Values, upper: Values, *theta: Values) -> Values:
         """log P(lower < X <= upper)."""
         tail = self.law.log_tail
-        to_lower, to_upper = tail(False, lower, *theta), tail(False, upper, *theta)
+        shape = (2,) + (1,) * (np.ndim(theta[0]) - lower.ndim) + lower.shape
+        to_lower, to_upper = tail(False, np.array([lower, upper]).reshape(shape), *theta)
         # A log CDF near 0 carries the upper tail's digits until that underflows.
         high = to_lower > -1e-250
         outer = patched(to_upper, high, lambda *a: tail(True, *a), lower, *theta)

@@ -13,6 +13,7 @@ from modelcrit.errors import InputError, listing
 from modelcrit.model.observations import Kind, Observations
 
 MOST_SCORED = 2000  # records on which the candidates are ranked
+LARGEST_POWER = 120
 
 
 def by_parameter(family: Family, given: Any, keyword: str) -> dict[str, Any]:
@@ -62,7 +63,8 @@ def rough_estimate(likelihood: Likelihood, data: Observations, fixed: Fixed) -> 
     candidates = np.column_stack(np.broadcast_arrays(*columns)).astype(float)
     usable = np.isfinite(candidates).all(axis=1)
     if family.rate_power:
-        usable &= candidates[:, 1] > 0
+        # A search needs room: the rate's log grows in step with the shape.
+        usable &= (np.abs(np.log10(candidates[:, 1] + 1e-300)) < LARGEST_POWER).all()
     if not usable.any():
         raise InputError(
             f"The parameters of {family.name} ({listing(family.names)}) are beyond floating point "

@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 from scipy import special
 
+from modelcrit.arrays import Array
 from modelcrit.distributions.roots import continuous_quantile, count_quantile
 from modelcrit.distributions.special import (
     HALF_LOG_2PI,
@@ -233,6 +234,8 @@ def _pearson_logpdf(z: Values, skew: Values) -> Values:
 def _pearson_log_tail(upper: bool, z: Values, skew: Values) -> Values:
     def gamma(z: Values, skew: Values) -> Values:
         y, a = _log1p_clipped(z * skew / 2), 4 / skew**2
+        if (skew > 0).all() or (skew < 0).all():
+            return LOG_GAMMA.log_tail(upper == (skew > 0).all(), y, a)
         values = np.full(y.shape, np.nan)
         values = patched(values, skew > 0, lambda *p: LOG_GAMMA.log_tail(upper, *p), y, a)
         return patched(values, skew < 0, lambda *p: LOG_GAMMA.log_tail(not upper, *p), y, a)
@@ -266,14 +269,30 @@ def _rice_logpdf(z: Values, b: Values) -> Values:
     return log_positive(z) - 0.5 * (z - b) ** 2 + np.log(special.i0e(z * b))
 
 
-def _rice_log_tail(upper: bool, z: Values, b: Values) -> Values:
-    """Integrates the smaller tail, as far as the density takes to fall by a factor exp(40)."""
-    z = np.maximum(z, 0)
-    high, distance = z > np.hypot(b, 1), np.abs(z - b)
+def _rice_series(z: Array, b: Array, high: Array) -> Values:
+    """Marcum's series in Bessel functions, whose ratios come from their backward recurrence."""
+    x, square = z * b, np.where(high, b, z) ** 2
+    ratio, total, x_squared = 0.0, 0.0, x * x
+    for k in range(int(13 + 8 * np.sqrt(x.max())), 0, -1):
+        ratio, later = 1 / (2 * k + x_squared * ratio), 1 + total
+        total = square * ratio * later
+    series = np.where(high, np.log1p(total), 2 * np.log(z) + np.log(ratio * later))
+    return series + np.log(special.i0e(x)) - 0.5 * (z - b) ** 2
+
+
+def _rice_integral(z: Array, b: Array, high: Array) -> Values:
+    """As far as the density takes to fall by a factor exp(40)."""
+    distance = np.abs(z - b)
     reach = 80 / (np.hypot(distance, 80**0.5) + distance)
-    outer = log_integral(_rice_logpdf, z, np.where(high, reach, -np.minimum(reach, z)), 24, b)
-    outer = np.where(z == np.inf, -np.inf, outer)
-    return np.where(high == upper, outer, log1mexp(outer))
+    return log_integral(_rice_logpdf, z, np.where(high, reach, -np.minimum(reach, z)), 24, b)
+
+
+def _rice_log_tail(upper: bool, z: Values, b: Values) -> Values:
+    z = np.maximum(z, 0)
+    high, product = z > np.hypot(b, 1), z * b
+    smaller = patched(np.full(high.shape, -np.inf), product <= 500, _rice_series, z, b, high)
+    smaller = patched(smaller, (product > 500) & (z < np.inf), _rice_integral, z, b, high)
+    return np.where(high == upper, smaller, log1mexp(smaller))
 
 
 def _rice_quantile(below: Values, above: Values, b: Values) -> Values:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from modelcrit.analysis.base import lazy
 from modelcrit.arrays import Array, IntArray
 from modelcrit.distributions.catalogue import find_family
-from modelcrit.distributions.certify import certify, why_no_weak_prior
+from modelcrit.distributions.certify import certify, refusals
 from modelcrit.distributions.evidence import Evidence
 from modelcrit.distributions.initial import check_fixed, rough_estimate
 from modelcrit.distributions.likelihood import Likelihood, as_records, check_records
@@ -63,10 +63,10 @@ class DistributionModel(IModel):
             "discrete" if self.family.discrete else "continuous"
         )
         self._prior = choose_prior(self.family, self.fixed, prior, quantile_prior, self._evidence)
-        # These three come from the full data, and every subset keeps them.
+        # These come from the full data, and every subset keeps them.
         self._rough = rough_estimate(self._likelihood, records, self.fixed)
         self._parameters = self._prior.parameters(self._rough)
-        self._unscaled = why_no_weak_prior(self._prior, records)
+        self._refusals = refusals(self._prior, records)
 
     def __getstate__(self) -> dict[str, Any]:
         derived = ("_likelihood", "_evidence", "guarantees")
@@ -138,9 +138,7 @@ class DistributionModel(IModel):
         """What these data certify under this prior."""
         with np.errstate(all="ignore"):
             claims = certify(self._prior, self.observations, self._evidence, self._rough)
-        if self._unscaled:
-            return attrs.evolve(claims, withheld={"sampling": self._unscaled})
-        return claims
+        return attrs.evolve(claims, withheld={**claims.withheld, **self._refusals})
 
     def sample(
         self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None
@@ -153,10 +151,8 @@ class DistributionModel(IModel):
         if held_out is not None:
             model = self.subset(np.delete(np.arange(len(self.observations)), held_out))
         x, kind = model.observations.values, model.observations.kind
-        if (kind > Kind.RIGHT_CENSORED).any():
+        if (kind > Kind.RIGHT_CENSORED).any() or not model.guarantees.proper_posterior:
             return None
-        if not model.guarantees.proper_posterior:  # for these priors the conditions are exact
-            raise InputError(model.guarantees.withheld["sampling"])
         rng, exact = np.random.default_rng(seed), kind == Kind.EXACT
         columns = route.exact(rng, (chains, draws), x[exact], x[~exact])
         return None if columns is None else Draws(np.stack(columns, axis=-1), independent=True)

@@ -117,6 +117,10 @@ def _dhillon_mean(e: Evidence) -> Any:
     return len(at) > 1 and (distances + overshoot(censored) + at).min() > 0
 
 
+def _flat(*theta: Any) -> Any:
+    return 0.0
+
+
 def _reciprocal(first: Any, second: Any) -> Any:
     return -log(first) - log(second)
 
@@ -218,12 +222,14 @@ ROUTES: dict[str, Routes] = {
     "poisson": {
         **_coinciding(Route(lambda rate: -half_log(rate), _events(1), exact=conjugate.poisson)),
         "mdi": Route(kernels.poisson_mdi, _events(1)),
+        "flat": Route(_flat, _events(1)),
     },
     "geometric": {
         **_coinciding(
             Route(lambda p: -log(p) - np.log1p(-p) / 2, _events(1), exact=conjugate.geometric)
         ),
         "mdi": Route(lambda p: log(p) + np.where(p < 1, (1 - p) / p * np.log1p(-p), 0), ALWAYS),
+        "flat": Route(_flat, ALWAYS),
     },
     # Within the shape limits, each of these densities lies under a multiple of one Student density.
     "gev": {"flat": _location_scale(0, tail=0.2)},
@@ -234,7 +240,7 @@ ROUTES: dict[str, Routes] = {
     },
 }
 
-FLAT = Route(lambda first, *rest: np.zeros_like(first), NEVER)
+FLAT = Route(_flat, NEVER)
 LOCATION_SCALE = ("normal", "logistic", "gumbel", "cauchy")
 # For these, one event makes the posterior of the second parameter proper once the shape is known.
 SHAPE_SCALE = ("gamma", "weibull", "nakagami", "log-logistic", "inverse-weibull", "lomax")
@@ -261,7 +267,7 @@ def _when_fixed(family: Family, fixed: Fixed) -> Routes:
         }
     if name in LOCATION_SCALE and held == ("scale",):
         means = _uncertified(lambda e: e.events > (name == "cauchy"), "location")
-        route = Route(FLAT.kernel, _events(1), means)
+        route = Route(_flat, _events(1), means)
         return {**_coinciding(route), "mdi": route, "flat": route}
     if name in LOCATION_SCALE and held == ("location",):
         proper = Condition(

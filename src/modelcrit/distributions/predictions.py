@@ -15,6 +15,11 @@ from modelcrit.distributions.uncertainty import Curvature, fitted
 from modelcrit.errors import InputError, listing, warn
 from modelcrit.model import columns
 
+STACKED_GROUPS = (
+    "Stacking counts a threshold group as one observation, so it can favour models that the group "
+    "rules out."
+)
+
 
 def quantiles(fit: Any, probabilities: ArrayLike, *, level: float = 0.95) -> Table:
     """The values that are not exceeded with these probabilities, with intervals."""
@@ -50,11 +55,14 @@ class _Average:
     def __init__(self, source: Any, level: float) -> None:
         if not (isinstance(level, Real) and 0 < float(level) < 1):
             raise InputError(f"level is {level!r}. Give a probability, such as 0.95.")
-        self.level = float(level)
+        self.level, self.doubts = float(level), []
         if isinstance(source, Comparison):
             weights = {name: weight for name, weight in source.weights.items() if weight > 0}
             self.members = {name: fitted(name, source.entries[name]) for name in weights}
             self.name = f"the average by {source.title} weights"
+            data = self.members[next(iter(weights))].fit.observations
+            if source.weighting == "stacking" and len(weights) > 1 and data.sample_size > len(data):
+                self.doubts.append(f"{STACKED_GROUPS} Use weights='pseudo-bma+'.")
         else:
             self.name = str(getattr(source, "name", type(source).__name__))
             weights, self.members = {self.name: 1.0}, {self.name: fitted(self.name, source)}
@@ -74,7 +82,9 @@ class _Average:
                 "same weights, so they include their disagreement."
             )
         shares = zip(self.members.items(), self.weights, strict=True)
-        doubts = [f"{name}: {d}" for (name, m), share in shares if share > 0.01 for d in m.doubts]
+        doubts = self.doubts + [
+            f"{name}: {d}" for (name, m), share in shares if share > 0.01 for d in m.doubts
+        ]
         if doubts:
             warn(f"The {title.lower()} of {self.name} are unreliable. {' '.join(doubts[:3])}")
         return Table(

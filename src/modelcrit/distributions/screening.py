@@ -21,6 +21,7 @@ from modelcrit.distributions.family import Family
 from modelcrit.distributions.likelihood import as_records, check_records
 from modelcrit.distributions.model import DistributionModel
 from modelcrit.distributions.positions import plotting_positions
+from modelcrit.distributions.predictions import STACKED_GROUPS
 from modelcrit.errors import InputError, quietly
 from modelcrit.model.observations import Kind, Observations
 
@@ -53,7 +54,8 @@ def fit_distributions(
             "repaired_looic", "waic" or "dic", which sample each posterior.
         families: Names or SciPy distributions. The default is every built-in family that can
             produce the data.
-        weights: As for `compare`.
+        weights: As for `compare`, but with threshold groups "pseudo-bma+" replaces "stacking" as
+            the default.
         prior: The name of a prior for Bayesian fits. The default is each family's own.
         seed: Fixes the sampling.
         cores, executor: Where the families are fitted: on threads, or on a `concurrent.futures`
@@ -61,13 +63,16 @@ def fit_distributions(
         progress: Whether long work shows a progress bar.
     """
     criterion = criterion_name(criterion, BY_LIKELIHOOD + BY_POSTERIOR)
-    weighting_name(weights, criterion)
+    weighting = weighting_name(weights, criterion)
     if not (prior is None or isinstance(prior, str)):
         raise InputError(
             f"prior is {prior!r}. Give a name, such as 'weak'; for priors of your own, make each "
             "DistributionModel and compare them."
         )
     records, candidates, notes = _candidates(as_records(data), families)
+    if weights is None and weighting == "stacking" and records.sample_size > len(records):
+        weights = "pseudo-bma+"
+        notes.append(f"The weights are pseudo-BMA+. {STACKED_GROUPS}")
     job = _Job(records, criterion, prior, keywords.check_seed(seed), keywords.check_cores(cores))
     threaded = len(records) >= THREADED_RECORDS[criterion in BY_POSTERIOR]
     tasks = run_tasks(

@@ -19,12 +19,18 @@ LOG_EPSILON = -37.0  # below this, log(1 + exp(x)) is exp(x) to the last bit
 
 def patched(values: Values, where: Values, formula: Formula, *arguments: Values) -> Values:
     """`values`, with the entries `where` replaced by a formula that is evaluated only there."""
-    if not np.any(where):
+    if not np.count_nonzero(where):
         return values
     values = np.asarray(values)
-    where = np.broadcast_to(where, values.shape)
-    values[where] = formula(*(np.broadcast_to(a, values.shape)[where] for a in arguments))
+    where, *spread = (_spread(a, values.shape) for a in (where, *arguments))
+    values[where] = formula(*(a[where] for a in spread))
     return values
+
+
+def _spread(a: Values, shape: tuple[int, ...]) -> Values:
+    """A copy is quicker than `np.broadcast_to` at the sizes of a batch."""
+    a = np.asarray(a)
+    return a if a.shape == shape else np.full(shape, a)
 
 
 def log1mexp(x: Values) -> Values:

@@ -106,9 +106,12 @@ class UncertainRecord:
         mean = log_sum_exp(model[:, fine] + record[:, fine]) - seen
         rough_mean = log_sum_exp(model[:, rough] + record[:, rough]) - log_sum_exp(model[:, rough])
         highest = record.max(axis=1)
-        missed = np.minimum(np.abs(np.expm1(seen + top[:, 0] + np.log(width) - mass)), 1)
+        plain_mass = seen + top[:, 0] + np.log(width)
+        missed = np.minimum(np.abs(np.expm1(plain_mass - mass)), 1)
         disagreement = np.abs(np.exp(mean - highest) - np.exp(rough_mean - highest))
         error = disagreement - missed * np.expm1(record.min(axis=1) - highest)
-        # Where the product is far below its factors' peaks, it may hide between the nodes.
-        error = np.where(mean < highest - 20, 1, error)
-        return np.fmax(mass + mean, -np.inf), mass + highest + np.log(error)
+        # Where the two densities fall steeply towards each other, only the plain rule makes sense,
+        # and their product may hide between the nodes.
+        steep = mean < highest - 20
+        value = mean + np.where(steep, plain_mass, mass)
+        return np.fmax(value, -np.inf), mass + highest + np.log(np.where(steep, 1, error))

@@ -1,0 +1,130 @@
+"""Maximum likelihood fits: ordinary, hard and impossible."""
+
+import pickle
+
+import lifelines
+import numpy as np
+import pytest
+from lifelines.datasets import load_leukemia
+from scipy import stats
+
+import modelcrit as mc
+from tests.distributions.cases import TYPICAL, mixed_records, random_sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
+
+
+def even(n):
+    return (np.arange(n) + 0.5) / n
+
+
+def mle(family, data, **keywords):
+    return mc.MaximumLikelihood(mc.DistributionModel(family, data, **keywords))
+
+
+@pytest.mark.parametrize("family", TYPICAL)
+def test_every_family_recovers_its_parameters_from_mixed_records(family):
+    fit = mle(family, mixed_records(family, 400))
+    assert fit.aic.reliable
+    assert fit.loglik >= fit.model.data_loglik(np.array(TYPICAL[family]))
+    error = np.abs(fit.theta - TYPICAL[family])
+    assert (error < np.nan_to_num(fit.standard_errors, nan=0.1)).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "peer", "held"),
+    [
+        ("logistic", stats.logistic, {}),
+        ("cauchy", stats.cauchy, {}),
+        ("student-t", stats.t, {}),
+        ("gev", stats.genextreme, {}),
+        ("pearson-3", stats.pearson3, {}),
+        ("gamma", stats.gamma, {"floc": 0}),
+        ("weibull", stats.weibull_min, {"floc": 0}),
+        ("dhillon", stats.fisk, {"floc": 0}),
+        ("rice", stats.rice, {"floc": 0}),
+        ("beta", stats.beta, {"floc": 0, "fscale": 1}),
+        (stats.burr12, stats.burr12, {"floc": 0}),
+        (stats.skewnorm, stats.skewnorm, {}),
+        (stats.laplace, stats.laplace, {}),
+        (stats.uniform, stats.uniform, {}),
+    ],
+)
+def test_never_below_scipy(family, peer, held):
+    built_in = isinstance(family, str)
+    x = random_sample(family if built_in else "log-logistic", 60, seed=3)
+    fit = mle(family, x, fixed={"loc": 0} if held and not built_in else None)
+    assert fit.loglik >= peer.logpdf(x, *peer.fit(x, **held)).sum() - 1e-5
+
+
+def test_the_leukaemia_trial_against_survreg_and_lifelines():
+    trial = load_leukemia()
+    data = mc.Observations(trial["t"], event=trial["status"])
+    weibull, exponential = mle("weibull", data), mle("exponential", data)
+    assert weibull.loglik == pytest.approx(-116.4054, abs=1e-4)
+    assert exponential.theta == pytest.approx([30 / 541])
+    peer = lifelines.WeibullFitter().fit(trial["t"], trial["status"])
+    assert weibull.theta == pytest.approx([peer.rho_, peer.lambda_], rel=1e-4)
+    assert weibull.standard_errors == pytest.approx(
+        peer.summary["se(coef)"].to_numpy()[::-1], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("family", ["gev", stats.genextreme])
+@pytest.mark.parametrize(("shift", "unit"), [(1000, 300), (5000, 2000), (1e6, 1), (0, 1e-30)])
+def test_the_gev_shape_in_any_units(family, shift, unit):
+    fit = mle(family, shift + unit * stats.genextreme.ppf(even(50), -0.2))
+    assert fit.theta[2] == pytest.approx(-0.1996, abs=1e-4)
+    assert fit.loglik + 50 * np.log(unit / 300) == pytest.approx(-369.120, abs=1e-3)
+
+
+def test_a_far_censored_value_counts():
+    data = mc.Observations([*stats.rice.ppf(even(500), 1), 15], event=[1] * 500 + [0])
+    fit = mle("rice", data)
+    assert fit.theta == pytest.approx([0, 1.31307], abs=1e-3)
+    assert fit.loglik == pytest.approx(-632.271, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "data", "cause"),
+    [
+        ("weibull", mc.Observations(np.arange(1, 11), event=[0] * 10), "censored"),
+        ("normal", [3.0] * 10, "unbounded"),
+        ("gev", [3.0] * 10, "unbounded"),
+        ("frechet", [3.0] * 10, "unbounded"),
+        (stats.weibull_min, stats.weibull_min.ppf(even(30), 0.7), "unbounded"),
+        ("negative-binomial", [2, 3, 3, 4, 3], "no maximum"),
+    ],
+)
+def test_no_maximum_gives_no_estimate_and_no_aic(family, data, cause):
+    fit = mle(family, data)
+    assert not fit.aic.available and cause in fit.aic.reason
+    with pytest.raises(mc.InputError, match=cause):
+        _ = fit.theta
+
+
+def test_the_pareto_location_rests_on_the_smallest_value_without_alarm():
+    x = random_sample("generalised-pareto", 80)
+    fit = mle("gpd", x)
+    assert fit.aic.reliable and fit.theta[0] == pytest.approx(x.min(), abs=1e-5)
+    assert fit.loglik == pytest.approx(mle("gpd", x, fixed={"location": x.min()}).loglik, abs=1e-4)
+
+
+def test_a_fixed_shape_is_not_counted_and_may_lie_beyond_the_limits():
+    x = random_sample("gev", 50)
+    nested, gumbel = mle("gev", x, fixed={"shape": 0}), mle("gumbel", x)
+    assert nested.aic.estimate == pytest.approx(gumbel.aic.estimate)
+    model = mc.DistributionModel("pearson-3", x, fixed={"shape": 3})
+    assert np.isfinite(model.data_loglik([p.fixed or p.initial for p in model.parameters]))
+
+
+def test_discrete_scipy_families():
+    x = np.random.default_rng(0).binomial(12, 0.3, 50)
+    fit = pickle.loads(pickle.dumps(mle(stats.binom, x, fixed={"n": 12})))
+    assert fit.theta == pytest.approx([12, x.mean() / 12])
+    assert mle(stats.poisson, x).loglik == pytest.approx(mle("poisson", x).loglik)
+
+
+def test_the_summary_states_the_sign():
+    text = " ".join(str(mle("gev", random_sample("gev", 50)).summary).split())
+    assert "Hosking's sign" in text and "genextreme(shape, location, scale)" in text
