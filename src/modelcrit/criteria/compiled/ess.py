@@ -109,4 +109,5 @@ def effective_size(values: Array, chains: Chains) -> float:
         lag += 2
     last = even if even > 0 or pair >= 0 else 0.0
     time = 2 * pairs - 1 + last if lag else 2.0  # with no pair at all, R's posterior gives 2
-    return size / maximum(time, 1 / math.log10(size))
+    shortest = 1 / math.log10(size)
+    return size / (time if time > shortest else shortest)

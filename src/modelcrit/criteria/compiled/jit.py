@@ -8,6 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+if numba.config.DISABLE_JIT:
+    raise RuntimeError("modelcrit's inner loops exist only compiled: unset NUMBA_DISABLE_JIT.")
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Callers supply every buffer, so no reference counts are needed. Division by zero gives inf or NaN.

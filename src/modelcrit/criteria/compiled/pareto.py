@@ -50,7 +50,9 @@ def tail_workspace(n_draws: int) -> Tail:
 
 @lru_cache(maxsize=4)
 def _log_ranks(count: int) -> Array:
-    return np.log(np.arange(0.5, count), dtype=float)
+    ranks = np.arange(count, dtype=np.float64) + 0.5
+    np.log(ranks, out=ranks)
+    return ranks
 
 
 def tail_length(n_draws: int, r_eff: float) -> int:
