@@ -97,4 +97,6 @@ class Simplex:
 def categorical(counts):
     y = np.repeat(np.arange(len(counts)), counts)
     shares = mc.Parameter("p", lower=0, upper=1, shape=len(counts))
-    return Formula(lambda y, *p: np.log(p)[y.astype(int)], y, shares, transform=Simplex(len(counts)))
+    return Formula(
+        lambda y, *p: np.log(p)[y.astype(int)], y, shares, transform=Simplex(len(counts))
+    )

@@ -95,7 +95,7 @@ def test_a_censored_fit_is_no_worse_than_scipys():
     assert mle.loglik >= terms(y, shape, scale).sum() - 1e-9
 
 
-@pytest.mark.parametrize(("offset", "unit"), UNITS[:4])
+@pytest.mark.parametrize(("offset", "unit"), [*UNITS[:4], (1e4, 10)])
 def test_a_mixture_leaves_its_symmetric_start_and_ignores_its_spikes(offset, unit):
     def terms(y, share, a, b, s, t):
         return np.logaddexp(np.log(share) + f.normal(y, a, s), np.log1p(-share) + f.normal(y, b, t))

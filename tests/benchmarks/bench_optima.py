@@ -4,10 +4,10 @@ import numpy as np
 from scipy import optimize, special, stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.discrete_model import Logit
-
-import modelcrit as mc
 from tests.analysis import formulas as f
 from tests.benchmarks.harness import Row, main, seconds
+
+import modelcrit as mc
 
 RNG = np.random.default_rng(7)
 
@@ -64,7 +64,9 @@ def logistic(n, p):
         peer = seconds(lambda: generic(f.logistic(design, y), np.zeros(p), "bfgs"), 2)
         yield Row(case, ours(lambda: f.logistic(design, y), 2), peer, "statsmodels, generic")
     exact = seconds(lambda: Logit(y, design).fit(disp=False).bse, 2)
-    yield Row(f"{case}, gradient", ours(with_gradient, 2), exact, "statsmodels Logit, exact Hessian")
+    yield Row(
+        f"{case}, gradient", ours(with_gradient, 2), exact, "statsmodels Logit, exact Hessian"
+    )
 
 
 def built_in():

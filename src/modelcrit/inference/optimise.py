@@ -6,7 +6,7 @@ import numpy as np
 from modelcrit.arrays import Array
 from modelcrit.inference.density import Density
 from modelcrit.inference.optimiser.ascent import climb
-from modelcrit.inference.optimiser.curvature import both_ways, scaled
+from modelcrit.inference.optimiser.curvature import scaled
 from modelcrit.inference.optimiser.peaks import Peak, Status, explore, settle, spread
 from modelcrit.inference.optimiser.probes import GAIN, LEVEL, Cause
 from modelcrit.inference.optimiser.starts import Starts
@@ -52,8 +52,8 @@ def find_maximum(density: Density, start: Array | None = None, thorough: bool = 
         if hinted := first.value == -np.inf or (size and start is None and not guessed):
             first = starts.hinted(free, first.value)
         peaks = [explore(surface, first)]
-        trusted = start is None and not hinted
-        if thorough and size and not (trusted and _is_alone(surface, first, peaks[0])):
+        initial = None if hinted else first
+        if thorough and size and (start is not None or not _is_alone(starts, peaks[0], initial)):
             if not hinted:
                 first = _try_the_usual_start(surface, starts, first, peaks)
             _restart(surface, starts, first, peaks)
@@ -63,20 +63,26 @@ def find_maximum(density: Density, start: Array | None = None, thorough: bool = 
         return Maximum(usable.point.free, usable.point.value, spread(surface, usable), peak, others)
 
 
-def _is_alone(surface: Surface, start: Point, peak: Peak) -> bool:
-    """Whether the model's own start was a good one, and the density falls steadily from its peak."""
-    point, size = peak.point, len(start.free)
-    n_units = surface.density.evaluator.n_units or 1
-    if (
-        peak.findings
-        or not point.smooth
-        or (size > 2 and point.value - start.value > 5 + n_units / 10)
-    ):
+def _is_alone(starts: Starts, peak: Peak, initial: Point | None) -> bool:
+    """Whether restarts can be spared, since the density falls steadily all round the peak.
+
+    A few lines show that in one or two dimensions. In more, the model's own `initial` values must
+    have been good as well.
+    """
+    surface, point, size = starts.surface, peak.point, len(peak.point.free)
+    if peak.findings or not point.smooth:
         return False
-    distances = np.array([2.0, 4.0, 8.0, 16.0, 32.0])
-    rays = (distances[:, None, None] * point.basis.T).reshape(-1, size)
-    values = both_ways(surface, point.free, rays).reshape(2, len(distances), size)
-    return bool(values.max() < point.value and (values[:, 1:] <= values[:, :-1] + LEVEL).all())
+    n_units = surface.density.evaluator.n_units or 1
+    if initial is not None and point.value - initial.value < 5 + n_units / 10:
+        lines, shares = 32 * np.vstack([point.basis.T, -point.basis.T]), 2.0 ** np.arange(-4, 1)
+    elif size <= 2:
+        lines = np.vstack([starts.cloud(point), starts.cloud(point)]) - point.free
+        shares = np.array([0.3, 0.6, 0.8, 1])
+    else:
+        return False
+    offsets = np.concatenate(shares[:, None, None] * lines)
+    values = surface(point.free + offsets).reshape(len(shares), -1)
+    return bool(values.max() < point.value and (values[1:] <= values[:-1] + LEVEL).all())
 
 
 def _try_the_usual_start(
@@ -127,14 +133,16 @@ def _worth_settling(end: Point, best: Peak, peaks: list[Peak]) -> bool:
 
 
 def _restarts_wanted(size: int, peaks: list[Peak]) -> int:
-    if size > 30:
-        return 1 if len(peaks) == 1 else 4
+    if size > 30:  # each search is dear, and large models seldom have isolated rival peaks
+        return 0 if peaks[0].status is Status.SINGULAR else 1 if len(peaks) == 1 else 4
     regular = sum(not peak.findings for peak in peaks)
     if len(peaks) > 1 and regular:
         return min(4 + 2 * size + 2 * regular, 40)
     if any(peak.status is Status.UNBOUNDED for peak in peaks):
         return 8
-    return 2 if regular or size > 6 else 3
+    if regular:  # in one or two dimensions, only a sign of a second peak leads here
+        return 6 if size <= 2 else 2
+    return 2 if size > 6 else 3
 
 
 def _same(peak: Peak, other: Peak) -> bool:

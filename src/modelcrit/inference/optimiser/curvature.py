@@ -40,7 +40,7 @@ class Curvature:
     def stiffness(self) -> Array:
         """`bends` made positive."""
         size = np.abs(self.bends)
-        return np.maximum(size, 1e-6 * max(size.max(), 1e-2))  # type: ignore[no-any-return]
+        return np.maximum(size, 1e-6 * max(size.max(), 1e-2))
 
     def holding(self, coordinates: BoolArray) -> "Curvature":
         """The same model, over the directions that leave these coordinates still."""

@@ -143,6 +143,8 @@ def _climb_the_rest(surface: Surface, point: Point, found: list[Finding]) -> Poi
             if (value := surface.at(free)) > -np.inf:
                 home = climb(surface, Point.fresh(free, value, moving))
                 point = home if home.value > point.value - LEVEL else point
+    if np.array_equal(point.moving, moving) and found:
+        return point
     return climb(surface, Point.fresh(point.free, point.value, moving))
 
 

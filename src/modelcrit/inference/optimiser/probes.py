@@ -146,9 +146,9 @@ def limit(surface: Surface, free: Array, direction: Array) -> Array:
     step = 400 * direction / np.abs(direction).max()
     near, far = surface.natural(free + np.outer([1, 2], step))
     settled = np.abs(far - near) < 1e-12 * np.abs(near) + 1 / ABSURD
-    return np.where(
-        settled | np.isnan(far), np.where(np.isnan(far), near, far), np.sign(far - near) * np.inf
-    )
+    ends: Array = np.where(settled, far, np.sign(far - near) * np.inf)
+    overflowed = np.isinf(near) | np.isnan(far)
+    return np.where(overflowed, near, ends)
 
 
 def limit_cause(surface: Surface, point: Point, direction: Array) -> Cause:

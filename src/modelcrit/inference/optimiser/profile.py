@@ -45,7 +45,7 @@ class _Profile:
         self.surface, self.index, self.direction = Surface(density), index, direction
         top, everything = maximum.peak.point, np.arange(len(row))
         irregular = len(top.moving) < len(row)
-        basis = np.linalg.cholesky(maximum.covariance) if irregular else top.basis
+        basis = np.linalg.cholesky(maximum.covariance).astype(float) if irregular else top.basis
         self.top = Point(top.free, top.value, everything, basis)
         # Most parameters are a function of one coordinate, which is then simply held still.
         self.coordinate = int(np.abs(row).argmax()) if np.count_nonzero(row) == 1 else None

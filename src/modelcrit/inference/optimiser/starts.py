@@ -57,35 +57,55 @@ class Starts:
         sizes = self._in_free(np.array([size, deviation, 1 / deviation, 1 / size]))
         return np.where(self.surface.logarithmic, sizes, places)
 
-    def _one_at_a_time(self, free: Array, table: Array) -> tuple[Array, Array]:
-        """The points that take one coordinate from the table, and which coordinate that is."""
+    def _one_at_a_time(self, free: Array, table: Array) -> Array:
+        """The points that take one coordinate from the table."""
         rows, columns = np.nonzero(~np.isnan(table) & (table != free))
         points = np.tile(free, (len(rows), 1))
         points[np.arange(len(rows)), columns] = table[rows, columns]
-        return points, columns
+        return points
 
     def hinted(self, free: Array, value: float) -> Point:
         """A finite point, improved by the hints that help most."""
         if not self.size:
             raise InputError(_nowhere_finite(self.surface, free))
-        table = self._hints.copy()
-        if self.surface.logarithmic.any() and len(self._data):
-            table[1:, ~self.surface.logarithmic] = np.nan  # a shape would take a scale's hint
+        table, logarithmic = self._hints.copy(), self.surface.logarithmic
+        if logarithmic.any() and len(self._data):
+            table[1:, ~logarithmic] = np.nan  # a shape would take a scale's hint
         if self.size > MOST_HINTED:
-            table[:, ~self.surface.logarithmic | (self.surface.logarithmic.cumsum() > 20)] = np.nan
-        for _ in range(3):
-            points, columns = self._one_at_a_time(free, table)
+            table[:, ~logarithmic | (logarithmic.cumsum() > 20)] = np.nan
+        for attempt in range(3):
+            points = self._one_at_a_time(free, table)
+            together = self._as_components(free) if attempt == 0 else points[:0]
+            points = np.vstack([points, together])
             values = self.surface(points) if len(points) else np.array([-np.inf])
-            best = int(values.argmax())
+            n_units = self.surface.density.evaluator.n_units or 1
+            handicaps = np.zeros(len(values))
+            handicaps[len(values) - len(together) :] = n_units / 3
+            best = int((values - handicaps).argmax())
             # Only a wrong magnitude costs this much. A smaller gain may lead onto a plateau.
-            if values[best] > value + (self.surface.density.evaluator.n_units or 1):
+            if values[best] > value + n_units:
+                table[:, points[best] != free] = np.nan
                 free, value = points[best], float(values[best])
-                table[:, columns[best]] = np.nan
             elif value == -np.inf:
                 free, value = self._possible(free)
             else:
                 break
         return Point.fresh(free, value)
+
+    def _as_components(self, free: Array) -> Array:
+        """The point, if any, that spreads all locations over the data and sets all scales.
+
+        Given hints one at a time, a mixture would leave a component far from the data for good.
+        """
+        data, linear = self._data, ~self.surface.logarithmic
+        if not len(data) or linear.sum() < 2:
+            return np.empty((0, self.size))
+        ranks = linear.cumsum() * (len(data) - 1) // (linear.sum() + 1)
+        places = self._in_free(data[ranks]).diagonal()
+        far = self.surface.natural(np.vstack([free, free + 20 * np.eye(self.size)]))
+        scales = ~linear & (np.abs(far[1:] - far[0]).max(axis=1) > 1e6)  # not shares
+        point = np.where(linear, places, np.where(scales, self._hints[1], np.nan))
+        return np.where(np.isnan(point), free, point)[None]
 
     @cached_property
     def _near(self) -> Array:
@@ -128,18 +148,20 @@ class Starts:
     def _trials(self, free: Array, near: Array, wide: Array) -> Iterator[Array]:
         for table, rounds in ((near, 1), (wide, 6)):
             if self.size <= 5 * MOST_HINTED:
-                yield self._one_at_a_time(free, table)[0]
+                yield self._one_at_a_time(free, table)
             yield np.where(np.isnan(table), free, table)
             for _ in range(rounds):
                 yield self._mixtures(free, table, 500)
 
-    def scattered(self, centre: Point) -> Point | None:
-        """A plausible point about as far from `centre` as one observation could tell."""
+    def cloud(self, centre: Point) -> Array:
+        """Four points about as far from `centre` as one observation could tell."""
         surface, random, data = self.surface, self._random, self._data
         n_units = surface.density.evaluator.n_units or 1
         sizes = np.sqrt(n_units / self.size) * np.array([[2], [1], [1], [0.5]])
         offsets = sizes * random.normal(size=(len(sizes), self.size)) @ centre.basis.T
-        points = centre.free + np.where(surface.logarithmic, offsets.clip(-1.5, 1.5), offsets)
+        points: Array = centre.free + np.where(
+            surface.logarithmic, offsets.clip(-1.5, 1.5), offsets
+        )
         if len(data) and self.size <= 3 * MOST_HINTED:
             # A coordinate that lies among the data may be a location, with a mode at any cluster.
             places = self._in_free(data[np.linspace(0, len(data) - 1, 41).astype(int)])
@@ -147,8 +169,13 @@ class Starts:
             picks = np.take_along_axis(places, random.integers(41, size=points.shape), axis=0)
             swap = among & ~surface.logarithmic & (random.random((len(points), 1)) < 0.7)
             points[:-1] = np.where(swap, picks, points)[:-1]
+        return points
+
+    def scattered(self, centre: Point) -> Point | None:
+        """A point of a cloud that is not absurdly low."""
+        points, n_units = self.cloud(centre), self.surface.density.evaluator.n_units or 1
         for _ in range(4):
-            values = surface(points)
+            values = self.surface(points)
             possible = np.flatnonzero(values > centre.value - 10 * n_units)
             if len(possible):
                 return centre.moved(points[possible[0]], values[possible[0]])
