@@ -99,7 +99,7 @@ def rows():
     yield compared("censored Weibull, n = 200", CensoredWeibull(rng), 3000, target=20)
     yield compared("normal, n = 200, not vectorised", Normal(rng, vectorized=False), 3000)
     yield compared("logistic, 10 parameters, n = 500", Logistic(rng, 10), 5000)
-    yield compared("logistic, 30 parameters, n = 500", Logistic(rng, 30), 8000)
+    yield compared("logistic, 30 parameters, n = 500", Logistic(rng, 30), 5000)
 
 
 if __name__ == "__main__":

@@ -102,15 +102,19 @@ def test_a_second_mode_gets_its_share_and_a_note():
     assert "several modes" in draws.notes[0]
 
 
-def test_both_labellings_of_a_mixture_are_found():
-    y = np.concatenate([np.linspace(9, 11, 20), np.linspace(15, 17, 40)])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_both_labellings_of_a_mixture_are_found(seed):
+    """The first climb starts with equal means, and ends on a minor mode where they still are."""
+    rng = np.random.default_rng(seed)
+    y = np.concatenate([rng.normal(10, 1, 60), rng.normal(16, 1, 140)])
 
-    def terms(a, b, share):
-        first, second = normal_terms(y, a, 1), normal_terms(y, b, 1)
+    def terms(a, b, sd, share):
+        first, second = normal_terms(y, a, sd), normal_terms(y, b, sd)
         return np.logaddexp(np.log(share) + first, np.log1p(-share) + second)
 
-    means = (P(name, prior=stats.norm(10, 20)) for name in "ab")
-    a, b, _ = draw(Model(terms, *means, P("share", lower=0, upper=1))).flat.T
+    means = (P(name, prior=stats.norm(0, 30)) for name in "ab")
+    rest = P("sd", prior=stats.halfnorm(0, 10)), P("share", lower=0, upper=1)
+    a, b, _, _ = draw(Model(terms, *means, *rest), seed).flat.T
     assert np.mean(a < b) == pytest.approx(0.5, abs=0.045)
 
 

@@ -17,9 +17,10 @@ CROWD, MOST_SWEEPS = 32, 40
 NEGLIGIBLE = 15.0
 
 
-def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> list[Mode]:
+def find_modes(
+    target: Target, near: Array | None, rng: np.random.Generator, start: Array | None = None
+) -> list[Mode]:
     """The distinct maxima that the starts lead to. `near` is in free coordinates."""
-    start = None
     if near is not None:
         near = near[rng.choice(len(near), 16)]
         start = near[target(near).argmax()]
@@ -40,6 +41,10 @@ def find_modes(target: Target, near: Array | None, rng: np.random.Generator) -> 
             _across_a_valley(target, mode, found.free[None], np.array([found.value]))[0]
             for mode in modes
         ):
+            if found.regular and found.value > max(mode.value for mode in modes) + 1:
+                # Starts placed round a minor mode say little about the major one's relatives.
+                more, heights = _climb(target, found, _dispersed(target, found, rng))
+                points, values = np.vstack([points, more]), np.append(values, heights)
             modes.append(found)
         fruitless += found is not modes[-1] or not modes[-1].regular
     return modes
@@ -84,7 +89,10 @@ def _dispersed(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
             draws = quantiles(parameter.prior, rng.random((4, *parameter.shape)))
             from_priors[:, columns] = draws.reshape(4, -1)
     natural = density.transform.to_free(np.vstack([from_priors, reversed_arrays]))
-    points = np.vstack([mode.free + offsets, mode.free - offsets, flipped, natural])
+    swapped = mode.free.copy()  # relabels a mixture whose means are separate parameters
+    linear = ~Surface(density).logarithmic
+    swapped[linear] = swapped[linear][::-1]
+    points = np.vstack([mode.free + offsets, mode.free - offsets, flipped, swapped, natural])
     return points[np.isfinite(points).all(axis=1)]
 
 
@@ -95,7 +103,7 @@ def _climb(target: Target, mode: Mode, points: Array) -> tuple[Array, Array]:
     root = shape.roots[0]
     values = target(points)
     for step in range(CLIMBING_STEPS + 1):
-        away = (values > -np.inf) & ~on_a_peak(shape, points)
+        away = (values > -np.inf) & ~on_a_peak([mode], points, values)
         points, values = points[away], values[away]
         if not len(points) or step == CLIMBING_STEPS:
             break
@@ -111,13 +119,13 @@ def _climb(target: Target, mode: Mode, points: Array) -> tuple[Array, Array]:
 
 
 def _across_a_valley(target: Target, mode: Mode, points: Array, values: Array) -> BoolArray:
-    """Whether the density dips on the straight way from each point to `mode`."""
+    """Whether the density dips on the straight way from each point to `mode`, or ends lower."""
     fractions = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.9])[:, None]
     path = points[:, None] + fractions * (mode.free - points)[:, None]
     heights = target(path.reshape(-1, target.n_free)).reshape(len(points), len(fractions))
     heights = np.column_stack([values, heights])
     before = np.minimum(np.maximum.accumulate(heights, axis=1), mode.value)
-    return np.asarray((heights < before - 0.5).any(axis=1))
+    return np.asarray((heights < before - 0.5).any(axis=1) | (values > mode.value + 0.5))
 
 
 def _settle(

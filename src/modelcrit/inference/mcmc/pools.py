@@ -88,7 +88,7 @@ class Archive:
         """Equally weighted rows, with repeats, and how many independent draws they are worth."""
         weights = self._flattened(self.log_masses)
         levels = (np.arange(RESAMPLED) + self._rng.random()) / RESAMPLED
-        return weights.cumsum()[:-1].searchsorted(levels), 1 / (weights @ weights)
+        return weights.cumsum()[:-1].searchsorted(levels), float(1 / (weights @ weights))
 
     def _flattened(self, log_weights: Array) -> Array:
         """Normalised weights, tempered if they rest on too few points to fit anything to."""

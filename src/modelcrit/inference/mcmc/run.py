@@ -8,9 +8,10 @@ from modelcrit.arrays import Array
 from modelcrit.display.progress import progress_bar
 from modelcrit.inference.density import Density
 from modelcrit.inference.mcmc import findings
-from modelcrit.inference.mcmc.goal import Goal
+from modelcrit.inference.mcmc.goal import Chains, Goal
 from modelcrit.inference.mcmc.independence import sample_independently
 from modelcrit.inference.mcmc.modes import find_modes, first_mixture
+from modelcrit.inference.mcmc.search import Mode
 from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.mcmc.walkers import sample_by_walking
 from modelcrit.model.draws import Draws
@@ -42,11 +43,26 @@ def run_chains(
             near = near[np.isfinite(near).all(axis=1)]
             near = near if len(near) else None
         modes = find_modes(target, near, rng)
-        first = first_mixture(target, modes, near, rng)
-        result, mixture = sample_independently(target, first, goal, rng)
-        if result is None:
-            result = sample_by_walking(target, mixture, modes, goal, rng)
+        result = _sample(target, modes, near, goal, rng)
+        if _overtaken(modes, result) and target.spent < target.budget / 2:
+            best = result.points.reshape(-1, target.n_free)[result.values.argmax()]
+            modes = find_modes(target, None, rng, start=best)
+            result = _sample(target, modes, near, goal, rng)
         doubts = findings.doubts(target, result, goal, modes)
         notes = findings.notes(target, result, modes)
         kept = result.points[:, np.arange(draws) * goal.length // draws]
         return Draws(density.transform.to_natural(kept), doubts=doubts, notes=notes)
+
+
+def _sample(
+    target: Target, modes: list[Mode], near: Array | None, goal: Goal, rng: np.random.Generator
+) -> Chains:
+    first = first_mixture(target, modes, near, rng)
+    result, mixture = sample_independently(target, first, goal, rng)
+    return result or sample_by_walking(target, mixture, modes, goal, rng)
+
+
+def _overtaken(modes: list[Mode], chains: Chains) -> bool:
+    """Whether the chains found a higher mode than any start did. It may have relatives."""
+    highest = max(mode.value for mode in modes)
+    return all(mode.attained for mode in modes) and float(np.median(chains.values)) > highest + 1

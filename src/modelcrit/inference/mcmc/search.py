@@ -30,17 +30,22 @@ class Mode:
 def normal_approximations(modes: list[Mode]) -> Mixture:
     """A component with each mode's centre and curvature, in equal shares."""
     centres = np.array([mode.free for mode in modes])
-    roots = np.linalg.cholesky([mode.covariance for mode in modes])
+    roots = np.asarray(np.linalg.cholesky([mode.covariance for mode in modes]), dtype=float)
     return Mixture(np.full(len(modes), 1 / len(modes)), centres, roots, df=200)
 
 
-def on_a_peak(peaks: Mixture, points: Array) -> BoolArray:
-    return np.asarray(peaks.distances(points).min(axis=0) < 4 + points.shape[1])
+def on_a_peak(peaks: list[Mode], points: Array, values: Array) -> BoolArray:
+    """Whether points are close to a known peak, and about as high as its curvature predicts."""
+    distances = normal_approximations(peaks).distances(points)
+    falls = np.array([[peak.value] for peak in peaks]) - values
+    d = points.shape[1]
+    close = (distances < 4 + d) & (falls > distances / 8 - 1e-3) & (falls < 4 + d)
+    return np.asarray(close.any(axis=0))
 
 
 def search(target: Target, start: Array | None, known: list[Mode], allowance: int) -> Mode | None:
     """The mode above `start`, or None if that is one of the `known`."""
-    density = _Metered(target, normal_approximations(known) if known else None, allowance)
+    density = _Metered(target, known, allowance)
     try:
         found = find_maximum(density, start, thorough=False)
     except _ArrivedError:
@@ -62,7 +67,7 @@ class _SpentError(Exception):
 class _Metered(Density):
     """Ends a climb that outlasts its allowance or arrives on a known peak."""
 
-    def __init__(self, target: Target, peaks: Mixture | None, allowance: int) -> None:
+    def __init__(self, target: Target, peaks: list[Mode], allowance: int) -> None:
         vars(self).update(vars(target.density))
         self.target, self.peaks, self.allowance = target, peaks, allowance
         self.best, self.best_value = np.zeros(self.n_free), -np.inf
@@ -74,7 +79,7 @@ class _Metered(Density):
         finite = np.where(values < np.inf, values, -np.inf)
         if finite.max(initial=-np.inf) > self.best_value:
             self.best, self.best_value = free[finite.argmax()].copy(), finite.max()
-            if self.peaks is not None and on_a_peak(self.peaks, self.best[None])[0]:
+            if self.peaks and on_a_peak(self.peaks, self.best[None], finite.max(keepdims=True))[0]:
                 raise _ArrivedError
         if self.allowance < 0 and self.best_value > -np.inf:
             raise _SpentError

@@ -51,7 +51,7 @@ class Target:
 
     def refuse_drift(self, points: Array) -> None:
         """Raise if points of high weight are on their way to infinity."""
-        gone = ~(np.abs(points) < FURTHEST).all(axis=0)
+        gone = np.asarray(~(np.abs(points) < FURTHEST).all(axis=0))
         if gone.any():
             raise InputError(
                 f"The draws of {self.names(gone)} in {self.density.evaluator.name} drift off to "

@@ -10,7 +10,7 @@ import math
 import attrs
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, IntArray
 from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
@@ -120,7 +120,7 @@ class _Walkers:
             history[:, record, :d], history[:, record, d] = self.points, self.values
         return history
 
-    def _propose(self, log_parts: Array, move: Array) -> Array:
+    def _propose(self, log_parts: Array, move: IntArray) -> Array:
         """Draw each walker's part and its normal scale given the point, then the point anew."""
         mixture, rng = self.mixture, self.rng
         count, d = self.points.shape
