@@ -2,13 +2,14 @@
 
 import logging
 import sys
+from functools import partial
 
 import numpy as np
 from scipy import stats
-
-import modelcrit as mc
 from tests.benchmarks.harness import Row, main, seconds
 from tests.distributions.cases import TYPICAL, member, random_sample
+
+import modelcrit as mc
 
 PEERS = "arviz0"
 # SciPy's own distribution for each family, and whether its location must be held at 0.
@@ -89,9 +90,7 @@ def records(kind, n):
     x = random_sample("gev", n)
     return {
         "exact": lambda: mc.Observations(x),
-        "right-censored": lambda: mc.Observations(
-            *censored("gev", n)[:1], event=censored("gev", n)[1]
-        ),
+        "right-censored": lambda: mc.Observations(x.clip(max=70), event=x < 70),
         "left-censored": lambda: mc.Observations.intervals(
             np.where(x < 40, -np.inf, x), x.clip(40)
         ),
@@ -127,28 +126,26 @@ def rows():
 
 
 def _own_times(label, family, make):
-    def model(n):
-        data = make(n)
-        return lambda: mc.DistributionModel(family, data)
+    def maximum(data):
+        return mc.MaximumLikelihood(mc.DistributionModel(family, data)).aic
 
-    for n in (100, 100_000):
-        time = seconds(lambda new=model(n): mc.MaximumLikelihood(new()).aic, 1, warm_up=n == 100)
-        yield Row(f"MLE, {label}, n = {n:,}", 1e3 * time, unit="ms")
-    for n in (100, 2000):
-        time = seconds(
-            lambda new=model(n): mc.BayesianAnalysis(new(), progress=False).looic, 1, n == 100
-        )
-        yield Row(f"LOOIC, {label}, n = {n:,}", 1e3 * time, unit="ms")
+    def looic(data):
+        return mc.BayesianAnalysis(mc.DistributionModel(family, data), seed=1, progress=False).looic
+
+    for title, work, large in (("MLE", maximum, 100_000), ("LOOIC", looic, 2000)):
+        for n in (100, large):
+            time = seconds(partial(work, make(n)), 1, warm_up=n == 100)
+            yield Row(f"{title}, {label}, n = {n:,}", 1e3 * time, unit="ms")
 
 
 def every_family():
     for family in TYPICAL:
-        yield from _own_times(family, family, lambda n, family=family: random_sample(family, n))
+        yield from _own_times(family, family, partial(random_sample, family))
 
 
 def every_record_type():
     for kind in ("exact", "right-censored", "left-censored", "interval", "threshold", "uncertain"):
-        yield from _own_times(f"gev, {kind}", "gev", lambda n, kind=kind: records(kind, n))
+        yield from _own_times(f"gev, {kind}", "gev", partial(records, kind))
 
 
 if __name__ == "__main__":

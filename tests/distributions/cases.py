@@ -3,7 +3,7 @@
 import numpy as np
 
 import modelcrit as mc
-from modelcrit.distributions.catalogue import FAMILIES
+from modelcrit.distributions.families.catalogue import FAMILIES
 
 TYPICAL = {
     "normal": (3.0, 2.0),

@@ -8,10 +8,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import integrate, stats
+from tests.distributions.cases import TYPICAL, even_sample, mixed_records
 
 import modelcrit as mc
-from modelcrit.distributions.catalogue import FAMILIES
-from tests.distributions.cases import TYPICAL, even_sample, mixed_records
+from modelcrit.distributions.families.catalogue import FAMILIES
 
 Records = mc.Observations
 

@@ -5,10 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
+from tests.distributions.cases import TYPICAL, even_sample, mixed_records, random_sample
 
 import modelcrit as mc
-from modelcrit.distributions.priors import WeakPrior
-from tests.distributions.cases import TYPICAL, even_sample, mixed_records, random_sample
+from modelcrit.distributions.priors.choice import WeakPrior
+from modelcrit.model.evaluator import Evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 WEAK_BY_DEFAULT = {
@@ -36,21 +37,22 @@ def test_the_weak_prior_is_a_distribution(ends):
 
 
 @pytest.mark.parametrize(
-    "family", ["gev", "gamma", "lognormal", "log-pearson-3", "rice", "dhillon"]
+    "family",
+    ["gev", "gamma", "lognormal", "log-pearson-3", "rice", "dhillon", "lomax", "student-t"],
 )
 def test_units_do_not_matter_under_the_weak_prior(family):
-    x = random_sample(family, 25)
-    medians = []
+    x, priors = random_sample(family, 25), []
     for unit in (1, 1e4):
-        data = mc.Observations.intervals(0.9 * x * unit, 1.1 * x * unit)
-        model = mc.DistributionModel(family, data)
-        medians.append(mc.MaximumLikelihood(model).quantiles([0.2, 0.9]).columns["estimate"] / unit)
-        draws = mc.BayesianAnalysis(model, seed=1, n_draws=500).draws.reshape(2000, -1)
-        medians[-1] = [*medians[-1], np.median(model.quantile(draws, 0.7)) / unit]
-        spreads = [p.prior.spread for p in model.parameters if p.prior and p.name != "location"]
-        assert spreads and set(spreads) <= {0.5, 2, 2.5}
-    np.testing.assert_allclose(medians[0][:2], medians[1][:2], rtol=1e-4)
-    assert medians[0][2] == pytest.approx(medians[1][2], rel=0.03)
+        model = mc.DistributionModel(family, mc.Observations.intervals(x * unit, (x + 1) * unit))
+        transform = Evaluator(model).transform(within_prior=True)
+        rough = transform.to_free(np.array([[p.initial for p in model.parameters]]))
+        # A location moves in proportion to the scale; every other free coordinate is unit-free.
+        steps = np.outer([-0.5, 0.1, 1], np.ones(transform.n_free))
+        steps[:, 0] *= model.parameters[1].initial if model.family.names[0] == "location" else 1
+        thetas = transform.to_natural(rough + steps)
+        density = model.log_prior(thetas) + transform.log_jacobian(rough + steps)
+        priors.append([density - density[0], model.quantile(thetas, 0.7) / unit])
+    np.testing.assert_allclose(*priors, rtol=1e-9)
 
 
 def test_the_weak_prior_moves_with_the_data_exactly():

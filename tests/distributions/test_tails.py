@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-
-import modelcrit as mc
-from modelcrit.distributions.catalogue import FAMILIES
 from tests.distributions import exact_laws
 from tests.distributions.cases import TYPICAL, even_sample, member
+
+import modelcrit as mc
+from modelcrit.distributions.families.catalogue import FAMILIES
 
 NEAR_ZERO = (0.0, 1e-13, -1e-7)
 UNUSUAL = {

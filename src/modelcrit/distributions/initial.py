@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.distributions.family import Family, Fixed
+from modelcrit.distributions.families.family import Family, Fixed
 from modelcrit.distributions.likelihood import Likelihood
 from modelcrit.errors import InputError, listing
 from modelcrit.model.observations import Kind, Observations

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
-from modelcrit.distributions.family import Family
-from modelcrit.distributions.special import Values
+from modelcrit.distributions.families.family import Family
+from modelcrit.distributions.families.special import Values
 from modelcrit.distributions.uncertain import UncertainRecord
 from modelcrit.errors import InputError, count, listing
 from modelcrit.model.evaluator import check_observations
@@ -106,7 +106,7 @@ class Likelihood:
         self._upper = np.array([slot.upper for slot in family.slots])
         self._parts: list[_Part] = []
         columns, width = np.empty(len(data), dtype=np.intp), 0
-        for kind in np.flatnonzero(np.bincount(data.kind)):
+        for kind in np.flatnonzero(np.bincount(data.kind)).tolist():
             units = np.flatnonzero(data.kind == kind)
             part, column = self._part(Kind(kind), data, units)
             self._parts.append(part)
@@ -141,7 +141,7 @@ class Likelihood:
         return self.family.law.log_tail(False, x, *theta)
 
     def _groups(self, x: Array, below: IntArray, above: IntArray, *theta: Array) -> Values:
-        terms = 0.0
+        terms: Values = 0.0
         for number, tail in ((below, self._below), (above, self._above)):
             if number.any():
                 terms += np.where(number > 0, number * tail(x, *theta), 0)

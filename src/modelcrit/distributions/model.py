@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 
 from modelcrit.analysis.base import lazy
 from modelcrit.arrays import Array, IntArray
-from modelcrit.distributions.catalogue import find_family
-from modelcrit.distributions.certify import certify, refusals
-from modelcrit.distributions.evidence import Evidence
+from modelcrit.distributions.families.catalogue import find_family
+from modelcrit.distributions.families.special import Formula
 from modelcrit.distributions.initial import check_fixed, rough_estimate
 from modelcrit.distributions.likelihood import Likelihood, as_records, check_records
-from modelcrit.distributions.priors import WeakPrior, choose_prior
-from modelcrit.distributions.special import Formula
+from modelcrit.distributions.priors.certify import certify, refusals
+from modelcrit.distributions.priors.choice import WeakPrior, choose_prior
+from modelcrit.distributions.priors.evidence import Evidence
 from modelcrit.errors import InputError
 from modelcrit.model.abilities import Guarantees, Transform
 from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.observations import Kind
 from modelcrit.model.parameter import Layout, Parameter
 
 
@@ -104,7 +104,7 @@ class DistributionModel(IModel):
         return terms.reshape(*values.shape[:-1], terms.shape[1])
 
     @property
-    def log_prior(self) -> Any:  # type: ignore[override]
+    def log_prior(self) -> Any:
         """The log prior of `theta`, up to a constant."""
         # The inherited method tells analyses that they may keep within each prior's support.
         return super().log_prior if self._prior.separable else self._joint_log_prior

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from modelcrit.arrays import Array, frozen
 from modelcrit.comparison.result import Comparison
 from modelcrit.display.table import Table
-from modelcrit.distributions.roots import continuous_quantile, count_quantile
-from modelcrit.distributions.special import Values, log_sum_exp
+from modelcrit.distributions.families.roots import continuous_quantile, count_quantile
+from modelcrit.distributions.families.special import Values, log_sum_exp
 from modelcrit.distributions.uncertainty import Curvature, fitted
 from modelcrit.errors import InputError, listing, warn
 from modelcrit.model import columns
@@ -52,10 +52,11 @@ def _numbers(given: ArrayLike, what: str, low: float, high: float, wanted: str) 
 class _Average:
     """Fitted distributions with weights. A single fit has all the weight."""
 
-    def __init__(self, source: Any, level: float) -> None:
+    def __init__(self, source: Any, level: Any) -> None:
         if not (isinstance(level, Real) and 0 < float(level) < 1):
             raise InputError(f"level is {level!r}. Give a probability, such as 0.95.")
-        self.level, self.doubts = float(level), []
+        self.level = float(level)
+        self.doubts: list[str] = []
         if isinstance(source, Comparison):
             weights = {name: weight for name, weight in source.weights.items() if weight > 0}
             self.members = {name: fitted(name, source.entries[name]) for name in weights}
@@ -144,7 +145,7 @@ class _Average:
         sizes = [len(spread) for spread in spreads]
         lower, upper = np.quantile(
             np.concatenate(spreads),
-            [(1 - self.level) / 2, (1 + self.level) / 2],
+            np.array([1 - self.level, 1 + self.level]) / 2,
             axis=0,
             method="inverted_cdf",
             weights=np.repeat(self.weights / sizes, sizes),

@@ -16,8 +16,8 @@ from modelcrit.comparison.result import Comparison
 from modelcrit.comparison.weights import weighting_name
 from modelcrit.criteria.results import Criterion, criterion_name
 from modelcrit.display.progress import progress_bar
-from modelcrit.distributions.catalogue import FAMILIES, find_family
-from modelcrit.distributions.family import Family
+from modelcrit.distributions.families.catalogue import FAMILIES, find_family
+from modelcrit.distributions.families.family import Family
 from modelcrit.distributions.likelihood import as_records, check_records
 from modelcrit.distributions.model import DistributionModel
 from modelcrit.distributions.positions import plotting_positions

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from modelcrit.arrays import Array, IntArray
-from modelcrit.distributions.family import Family
-from modelcrit.distributions.special import Values, gauss_legendre, log_sum_exp
+from modelcrit.distributions.families.family import Family
+from modelcrit.distributions.families.special import Values, gauss_legendre, log_sum_exp
 from modelcrit.model.parameter import quantiles
 
 STEP = 0.25

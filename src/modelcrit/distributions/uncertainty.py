@@ -9,8 +9,8 @@ from modelcrit.analysis.base import lazy
 from modelcrit.analysis.bayesian import BayesianAnalysis
 from modelcrit.analysis.optimum import Optimum
 from modelcrit.arrays import Array
+from modelcrit.distributions.families.special import Values, log_sum_exp
 from modelcrit.distributions.model import DistributionModel
-from modelcrit.distributions.special import Values, log_sum_exp
 from modelcrit.errors import InputError
 from modelcrit.inference.optimise import Status
 

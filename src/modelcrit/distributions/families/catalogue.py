@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from modelcrit.distributions import laws, maps, starts
-from modelcrit.distributions.family import Family, Slot
-from modelcrit.distributions.laws import Law
-from modelcrit.distributions.maps import reparametrised, through
-from modelcrit.distributions.starts import matching_quantiles
+from modelcrit.distributions.families import gamma_laws, laws, maps, starts
+from modelcrit.distributions.families.family import Family, Slot
+from modelcrit.distributions.families.laws import Law
+from modelcrit.distributions.families.maps import reparametrised, through
+from modelcrit.distributions.families.rice import RICE
+from modelcrit.distributions.families.starts import matching_quantiles
 from modelcrit.errors import InputError
 
 LOCATION, SCALE, SHAPE, RATE = Slot("location", -np.inf), Slot("scale"), Slot("shape"), Slot("rate")
@@ -53,8 +54,8 @@ def _log_power(
     )
 
 
-_GAMMA = through(laws.LOG_GAMMA, maps.LOG_POWER, 2)
-_PEARSON = through(laws.PEARSON, maps.LINEAR, 2)
+_GAMMA = through(gamma_laws.LOG_GAMMA, maps.LOG_POWER, 2)
+_PEARSON = through(gamma_laws.PEARSON, maps.LINEAR, 2)
 _PEARSON_SLOTS = (LOCATION, SCALE, _signed("shape", -2, 2, spread=2))
 
 FAMILIES = {
@@ -73,7 +74,7 @@ FAMILIES = {
         Family(
             "student-t",
             (LOCATION, SCALE, Slot("df")),
-            through(laws.STUDENT, maps.LINEAR, 2),
+            through(gamma_laws.STUDENT, maps.LINEAR, 2),
             matching_quantiles([0.5, 1.5, 4, 12]),
             "t(df, location, scale)",
         ),
@@ -219,7 +220,7 @@ FAMILIES = {
             "rice",
             (Slot("noncentrality"), SCALE),
             reparametrised(
-                through(laws.RICE, maps.RATE, 1), lambda shift, scale: (1 / scale, shift / scale)
+                through(RICE, maps.RATE, 1), lambda shift, scale: (1 / scale, shift / scale)
             ),
             starts.rice,
             "rice(noncentrality / scale, scale=scale)",
@@ -241,7 +242,7 @@ FAMILIES = {
         Family(
             "weighted-lindley",
             (RATE, SHAPE),
-            laws.WEIGHTED_LINDLEY,
+            gamma_laws.WEIGHTED_LINDLEY,
             starts.weighted_lindley,
             "",
             "positive",
@@ -250,7 +251,7 @@ FAMILIES = {
         Family(
             "beta",
             (Slot("alpha"), Slot("beta")),
-            through(laws.LOGIT_BETA, maps.LOGIT, 0),
+            through(gamma_laws.LOGIT_BETA, maps.LOGIT, 0),
             starts.beta,
             "beta(alpha, beta)",
             "unit",
@@ -258,7 +259,7 @@ FAMILIES = {
         Family(
             "poisson",
             (RATE,),
-            laws.POISSON,
+            gamma_laws.POISSON,
             lambda _, x, fixed: (starts.count_mean(x),),
             "poisson(rate)",
             "count",
@@ -267,7 +268,7 @@ FAMILIES = {
         Family(
             "geometric",
             (Slot("probability", upper=1.0),),
-            laws.GEOMETRIC,
+            gamma_laws.GEOMETRIC,
             lambda _, x, fixed: (1 / (1 + starts.count_mean(x)),),
             "geom(probability, loc=-1)",
             "count",
@@ -277,7 +278,7 @@ FAMILIES = {
         Family(
             "negative-binomial",
             (Slot("mean"), Slot("size")),
-            laws.NEGATIVE_BINOMIAL,
+            gamma_laws.NEGATIVE_BINOMIAL,
             starts.negative_binomial,
             "nbinom(size, size / (size + mean))",
             "count",
@@ -321,7 +322,7 @@ def find_family(family: Any) -> Family:
         return family
     if isinstance(family, str) and spelling(family) in _BY_SPELLING:
         return FAMILIES[_BY_SPELLING[spelling(family)]]
-    from modelcrit.distributions.scipy_family import from_scipy
+    from modelcrit.distributions.families.scipy_family import from_scipy
 
     if found := from_scipy(family):
         return found

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from modelcrit.distributions import laws
-from modelcrit.distributions.special import Values, gauss_legendre
+from modelcrit.distributions.families.rice import RICE
+from modelcrit.distributions.families.special import Values, gauss_legendre
 
 
 def trigamma(x: Values) -> Values:
@@ -40,7 +40,7 @@ def rice_jeffreys(noncentrality: Values, scale: Values) -> Values:
     start = np.maximum(b - 9, 0)
     z = start + (b + 9 - start) * nodes
     score = z * special.i1e(z * b) / special.i0e(z * b) - b
-    psi = (score**2 * np.exp(laws.RICE.logpdf(z, b)) * (b + 9 - start)) @ weights
+    psi = (score**2 * np.exp(RICE.logpdf(z, b)) * (b + 9 - start)) @ weights
     rho = b[..., 0] ** 2
     near_zero = 6 * np.log(b[..., 0]) + np.log((1 - 3 * rho) / 4)
     radicand = np.where(rho > 1e4, 0.5 - 0.75 / rho, (rho + 1) * psi - rho)

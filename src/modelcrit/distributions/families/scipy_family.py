@@ -7,11 +7,11 @@ import numpy as np
 from scipy import integrate, stats
 
 from modelcrit.arrays import Array
-from modelcrit.distributions import maps
-from modelcrit.distributions.family import Family, Fixed, Slot
-from modelcrit.distributions.laws import Law
-from modelcrit.distributions.special import Values, log_sum_exp, patched
-from modelcrit.distributions.starts import matching_quantiles
+from modelcrit.distributions.families import maps
+from modelcrit.distributions.families.family import Family, Fixed, Slot
+from modelcrit.distributions.families.laws import Law
+from modelcrit.distributions.families.special import Values, log_sum_exp, patched
+from modelcrit.distributions.families.starts import matching_quantiles
 
 # The distributions that SciPy also offers as classes.
 CLASSES = {"Normal": "norm", "Logistic": "logistic", "Uniform": "uniform", "Binomial": "binom"}
@@ -56,7 +56,12 @@ def _shapes(source: Any) -> tuple[Slot, ...]:
     ):  # a user's subclass, whose shapes SciPy takes as positive
         return tuple(Slot(name) for name in (source.shapes or "").replace(",", " ").split())
     return tuple(
-        Slot(shape.name, *map(float, shape.endpoints), whole=shape.integrality)
+        Slot(
+            shape.name,
+            float(shape.endpoints[0]),
+            float(shape.endpoints[1]),
+            whole=shape.integrality,
+        )
         for shape in source._shape_info()
     )
 

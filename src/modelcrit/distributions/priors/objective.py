@@ -11,11 +11,11 @@ import attrs
 import numpy as np
 from numpy import log
 
-from modelcrit.distributions import conjugate, kernels
-from modelcrit.distributions.evidence import Evidence
-from modelcrit.distributions.family import Family, Fixed
-from modelcrit.distributions.kernels import excess, half_log, trigamma
-from modelcrit.distributions.special import Formula
+from modelcrit.distributions.families.family import Family, Fixed
+from modelcrit.distributions.families.special import Formula
+from modelcrit.distributions.priors import conjugate, kernels
+from modelcrit.distributions.priors.evidence import Evidence
+from modelcrit.distributions.priors.kernels import excess, half_log, trigamma
 
 
 @attrs.frozen

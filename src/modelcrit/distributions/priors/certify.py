@@ -6,10 +6,10 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
-from modelcrit.distributions.evidence import Evidence
 from modelcrit.distributions.likelihood import ends
-from modelcrit.distributions.objective import NEVER, Route
-from modelcrit.distributions.priors import Prior
+from modelcrit.distributions.priors.choice import Prior
+from modelcrit.distributions.priors.evidence import Evidence
+from modelcrit.distributions.priors.objective import NEVER, Route
 from modelcrit.model.abilities import Guarantees
 from modelcrit.model.observations import Kind, Observations
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.distributions.family import Family, Fixed, Starts
-from modelcrit.distributions.special import Values
+from modelcrit.distributions.families.family import Family, Fixed, Starts
+from modelcrit.distributions.families.special import Values
 
 LEVELS = np.linspace(0.04, 0.96, 13)
 

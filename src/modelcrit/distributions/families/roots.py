@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelcrit.distributions.special import Formula, Values, patched
+from modelcrit.distributions.families.special import Formula, Values, patched
 
 LARGEST_COUNT = 2.0**53
 
@@ -50,3 +50,14 @@ def count_quantile(
         half = np.floor(step / 2)
         short, step = np.where(reached(short + half), short, short + half), step - half
     return np.where((above == 0) | (short >= LARGEST_COUNT), np.inf, short + 1)
+
+
+def positive_quantile(
+    log_tail: Formula, log_low: Values, log_high: Values, *rest: Values
+) -> Values:
+    """As `continuous_quantile`, for a root that may be of any size, between two logs."""
+
+    def in_logs(upper: bool, log_x: Values, *shapes: Values) -> Values:
+        return log_tail(upper, np.exp(log_x), *shapes)
+
+    return np.exp(continuous_quantile(in_logs, log_low, log_high, *rest))

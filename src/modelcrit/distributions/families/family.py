@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.distributions.laws import Law
-from modelcrit.distributions.special import Values, log1mexp, log_integral, patched
+from modelcrit.distributions.families.laws import Law
+from modelcrit.distributions.families.special import Values, log1mexp, log_integral, patched
 
 Fixed = Mapping[str, float]
 Starts = Callable[["Family", Array, Fixed], Any]
@@ -62,7 +62,7 @@ class Family:
     source: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from modelcrit.distributions.catalogue import find_family
+        from modelcrit.distributions.families.catalogue import find_family
 
         return find_family, (self.source or self.name,)
 

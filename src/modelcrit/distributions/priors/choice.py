@@ -10,13 +10,13 @@ import numpy as np
 from scipy import special
 
 from modelcrit.arrays import Array
-from modelcrit.distributions.catalogue import spelling
-from modelcrit.distributions.evidence import Evidence
-from modelcrit.distributions.family import Family, Fixed, Slot
+from modelcrit.distributions.families.catalogue import spelling
+from modelcrit.distributions.families.family import Family, Fixed, Slot
+from modelcrit.distributions.families.laws import NORMAL
+from modelcrit.distributions.families.special import Values
 from modelcrit.distributions.initial import by_parameter
-from modelcrit.distributions.laws import NORMAL
-from modelcrit.distributions.objective import Route, routes
-from modelcrit.distributions.special import Values
+from modelcrit.distributions.priors.evidence import Evidence
+from modelcrit.distributions.priors.objective import Route, routes
 from modelcrit.errors import InputError
 from modelcrit.model.parameter import Parameter
 
@@ -117,7 +117,7 @@ class Prior:
             held, prior = slot.name in self.fixed, self.own.get(slot.name)
             lower, upper = (not held and slot.limits) or (slot.lower, slot.upper)
             if slot.name in weak and not (self._weak_rate and slot.name == "rate"):
-                prior = _weak(slot, value, rough)
+                prior = _weak(self.family, slot, value, rough)
             start = {"fixed" if held else "initial": float(value)}
             parameters.append(Parameter(slot.name, lower=lower, upper=upper, prior=prior, **start))  # type: ignore[arg-type]
         return tuple(parameters)
@@ -146,12 +146,12 @@ class Prior:
         return np.reshape(self.joint.logpdf(free), len(theta))
 
 
-def _weak(slot: Slot, value: float, rough: Array) -> WeakPrior:
+def _weak(family: Family, slot: Slot, value: float, rough: Array) -> WeakPrior:
     if slot.name == "location":
         return WeakPrior(value, LOCATION_SPREAD * rough[1])
     if slot.spread:
         return WeakPrior(0.0, slot.spread)
-    student = slot.name == "df" and len(rough) > 1
+    student = (family.name, slot.name) == ("student-t", "df")
     return WeakPrior(DEFAULT_DF if student else value, LOG_SPREAD, slot.lower, slot.upper)
 
 

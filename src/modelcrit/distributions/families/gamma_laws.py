@@ -1,22 +1,23 @@
-"""Standard laws, accurate far into both tails. Each family is one of them, seen through a map."""
+"""The standard laws that rest on the incomplete gamma and beta functions."""
 
-import attrs
 import numpy as np
 from scipy import special
 
-from modelcrit.arrays import Array
-from modelcrit.distributions.roots import continuous_quantile, count_quantile
-from modelcrit.distributions.special import (
+from modelcrit.distributions.families.laws import EXPONENTIAL, NORMAL, Law, symmetric
+from modelcrit.distributions.families.roots import (
+    continuous_quantile,
+    count_quantile,
+    positive_quantile,
+)
+from modelcrit.distributions.families.special import (
     HALF_LOG_2PI,
     LOG_2,
-    LOG_EPSILON,
     Formula,
     Values,
     log1mexp,
     log1p_square,
     log_beta,
     log_far_tail,
-    log_integral,
     log_positive,
     log_probability,
     patched,
@@ -27,93 +28,6 @@ from modelcrit.distributions.special import (
 
 # SciPy's incomplete gamma and beta functions are not trusted below this log probability.
 LOG_UNDERFLOW = -460.0
-
-
-@attrs.frozen
-class Law:
-    """A distribution, as three broadcasting formulas. Impossible values may give NaN.
-
-    Attributes:
-        logpdf: (x, *parameters) to the log density or mass.
-        log_tail: (upper, x, *parameters) to log P(X > x) if `upper`, else log P(X <= x).
-        quantile: (below, above, *parameters) to x. Both probabilities are given, so that the
-            smaller keeps its digits.
-    """
-
-    logpdf: Formula
-    log_tail: Formula
-    quantile: Formula
-
-
-def _symmetric(logpdf: Formula, logcdf: Formula, lower_quantile: Formula) -> Law:
-    return Law(
-        logpdf,
-        lambda upper, y, *shapes: logcdf(-y if upper else y, *shapes),
-        lambda below, above, *shapes: (
-            np.sign(above - below) * -np.abs(lower_quantile(np.minimum(below, above), *shapes))
-        ),
-    )
-
-
-NORMAL = _symmetric(lambda y: -0.5 * y * y - HALF_LOG_2PI, special.log_ndtr, special.ndtri)
-LOGISTIC = _symmetric(
-    lambda y: -np.abs(y) - 2 * np.log1p(np.exp(-np.abs(y))), lambda y: -softplus(-y), special.logit
-)
-CAUCHY = _symmetric(
-    lambda y: -np.log(np.pi) - log1p_square(y),
-    lambda y: log_probability(np.arctan2(1, -y) / np.pi, np.arctan2(1, y) / np.pi),
-    lambda p: -1 / np.tan(np.pi * p),
-)
-EXPONENTIAL = Law(
-    lambda y: np.where(y < 0, -np.inf, -y),
-    lambda upper, y: np.minimum(-y, 0) if upper else log1mexp(np.minimum(-y, 0)),
-    lambda below, above: -log_probability(above, below),
-)
-
-
-def _log_complement(log_p: Values, leading: Values) -> Values:
-    """log(1 - p), which tends to `leading` where 1 - p underflows."""
-    return np.where(leading < 2 * LOG_EPSILON, leading, log1mexp(log_p))
-
-
-GUMBEL = Law(
-    lambda y: -y - np.exp(-y),
-    lambda upper, y: _log_complement(-np.exp(-y), -y) if upper else -np.exp(-y),
-    lambda below, above: -np.log(-log_probability(below, above)),
-)
-GUMBEL_MINIMUM = Law(
-    lambda y: y - np.exp(y),
-    lambda upper, y: -np.exp(y) if upper else _log_complement(-np.exp(y), y),
-    lambda below, above: np.log(-log_probability(above, below)),
-)
-
-
-def bent(function: Formula, k: Values, z: Values) -> Values:
-    """function(k z) / k, for a function with slope 1 at 0, and its limit z as k goes to 0."""
-    return patched(function(k * z) / k, np.abs(k) < 1e-200, lambda z: z, z)
-
-
-def _kappa_logcdf(y: Values, h: Values) -> Values:
-    t = np.log(np.abs(h)) - y
-    values = np.where(h > 0, log1mexp(np.minimum(t, 0)), softplus(t)) / h
-    return patched(values, t < 2 * LOG_EPSILON, lambda y: -np.exp(-y), y)
-
-
-def _kappa_logpdf(y: Values, h: Values) -> Values:
-    logcdf = _kappa_logcdf(y, h)
-    return np.where(logcdf > -np.inf, (1 - h) * logcdf - y, -np.inf)
-
-
-def _kappa_log_tail(upper: bool, y: Values, h: Values) -> Values:
-    logcdf = np.where(y == -np.inf, y, _kappa_logcdf(y, h))
-    return _log_complement(logcdf, -y) if upper else logcdf
-
-
-KAPPA = Law(
-    _kappa_logpdf,
-    _kappa_log_tail,
-    lambda below, above, h: -np.log(-bent(np.expm1, h, log_probability(below, above))),
-)
 
 
 def _gamma_logpdf(y: Values, a: Values) -> Values:
@@ -188,7 +102,7 @@ def _student_logcdf(y: Values, df: Values) -> Values:
     return np.where(y < 0, outer, np.log1p(-np.exp(outer)))
 
 
-STUDENT = _symmetric(
+STUDENT = symmetric(
     lambda y, df: (
         -(df + 1) / 2 * log1p_square(y / np.sqrt(df)) - (log_beta(0.5, df / 2) + np.log(df) / 2)
     ),
@@ -265,80 +179,6 @@ def _pearson_quantile(below: Values, above: Values, skew: Values) -> Values:
 PEARSON = Law(_pearson_logpdf, _pearson_log_tail, _pearson_quantile)
 
 
-def _rice_logpdf(z: Values, b: Values) -> Values:
-    return log_positive(z) - 0.5 * (z - b) ** 2 + np.log(special.i0e(z * b))
-
-
-def _rice_series(z: Array, b: Array, high: Array) -> Values:
-    """Marcum's series in Bessel functions, whose ratios come from their backward recurrence."""
-    x, square = z * b, np.where(high, b, z) ** 2
-    ratio, total, x_squared = 0.0, 0.0, x * x
-    for k in range(int(13 + 8 * np.sqrt(x.max())), 0, -1):
-        ratio, later = 1 / (2 * k + x_squared * ratio), 1 + total
-        total = square * ratio * later
-    series = np.where(high, np.log1p(total), 2 * np.log(z) + np.log(ratio * later))
-    return series + np.log(special.i0e(x)) - 0.5 * (z - b) ** 2
-
-
-def _rice_integral(z: Array, b: Array, high: Array) -> Values:
-    """As far as the density takes to fall by a factor exp(40)."""
-    distance = np.abs(z - b)
-    reach = 80 / (np.hypot(distance, 80**0.5) + distance)
-    return log_integral(_rice_logpdf, z, np.where(high, reach, -np.minimum(reach, z)), 24, b)
-
-
-def _rice_log_tail(upper: bool, z: Values, b: Values) -> Values:
-    z = np.maximum(z, 0)
-    high, product = z > np.hypot(b, 1), z * b
-    smaller = patched(np.full(high.shape, -np.inf), product <= 500, _rice_series, z, b, high)
-    smaller = patched(smaller, (product > 500) & (z < np.inf), _rice_integral, z, b, high)
-    return np.where(high == upper, smaller, log1mexp(smaller))
-
-
-def _rice_quantile(below: Values, above: Values, b: Values) -> Values:
-    rayleigh = np.sqrt(2 * EXPONENTIAL.quantile(below, above))
-    low = np.log(np.maximum(b + NORMAL.quantile(below, above), rayleigh))
-    return _positive_quantile(_rice_log_tail, low, np.log(b + rayleigh), below, above, b)
-
-
-def _positive_quantile(
-    log_tail: Formula, log_low: Values, log_high: Values, *rest: Values
-) -> Values:
-    def in_logs(upper: bool, log_x: Values, *shapes: Values) -> Values:
-        return log_tail(upper, np.exp(log_x), *shapes)
-
-    return np.exp(continuous_quantile(in_logs, log_low, log_high, *rest))
-
-
-RICE = Law(_rice_logpdf, _rice_log_tail, _rice_quantile)
-
-
-def _logarithmic_logpdf(y: Values, p: Values) -> Values:
-    log_u = np.log1p(-p) - y
-    return log_u - log1mexp(log_u) - np.log(-np.log(p))
-
-
-def _logarithmic_tail(upper: bool, y: Values, p: Values) -> Values:
-    y = np.maximum(y, 0)
-    if upper:
-        log_u = np.log1p(-p) - y
-        mass = np.where(log_u < LOG_EPSILON, log_u, np.log(-log1mexp(log_u)))
-    else:
-        mass = np.log(np.log1p(-np.expm1(-y) * (1 - p) / p))
-    return mass - np.log(-np.log(p))
-
-
-EXPONENTIAL_LOGARITHMIC = Law(
-    _logarithmic_logpdf,
-    two_sided(_logarithmic_tail),
-    lambda below, above, p: np.where(
-        below < above,
-        -np.log1p(-p * np.expm1(-below * np.log(p)) / (1 - p)),
-        np.log1p(-p) - log1mexp(above * np.log(p)),
-    ),
-)
-
-
 def _lindley_logpdf(x: Values, rate: Values, shape: Values) -> Values:
     gamma = _gamma_logpdf(np.log(x) + np.log(rate / shape), shape)
     return gamma + (np.log1p(x) - np.log(x)) - np.log1p(shape / rate)
@@ -353,7 +193,7 @@ def _lindley_tail(upper: bool, x: Values, rate: Values, shape: Values) -> Values
 
 def _lindley_quantile(below: Values, above: Values, rate: Values, shape: Values) -> Values:
     low, high = (_gamma_quantile(below, above, a) + np.log(a / rate) for a in (shape, shape + 1))
-    return _positive_quantile(_lindley_tail, np.maximum(low, -745), high, below, above, rate, shape)
+    return positive_quantile(_lindley_tail, np.maximum(low, -745), high, below, above, rate, shape)
 
 
 WEIGHTED_LINDLEY = Law(_lindley_logpdf, two_sided(_lindley_tail), _lindley_quantile)

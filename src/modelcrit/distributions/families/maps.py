@@ -3,8 +3,8 @@
 import attrs
 import numpy as np
 
-from modelcrit.distributions.laws import Law, bent
-from modelcrit.distributions.special import Formula, Values, log_positive
+from modelcrit.distributions.families.laws import Law, bent
+from modelcrit.distributions.families.special import Formula, Values, log_positive
 
 
 @attrs.frozen

@@ -1,0 +1,1 @@
+"""The table of families, and the mathematics behind its entries."""

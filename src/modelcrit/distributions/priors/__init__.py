@@ -1,0 +1,1 @@
+"""Priors for the families, and what they certify."""
