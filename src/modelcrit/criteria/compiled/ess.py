@@ -9,7 +9,7 @@ from modelcrit.arrays import Array
 from modelcrit.criteria.compiled.buffers import padded, zeros
 from modelcrit.criteria.compiled.fourier import Spectrum, all_lags, spectrum_workspace
 from modelcrit.criteria.compiled.jit import inner
-from modelcrit.criteria.compiled.lanes import WIDTH, load, maximum, minimum, repeat, store, total
+from modelcrit.criteria.compiled.lanes import WIDTH, load, minimum, repeat, store, total
 
 _DIRECT_LAGS = 64  # beyond these, one Fourier transform is cheaper than going lag by lag
 
