@@ -20,6 +20,9 @@ class Chain(StanCsv):
         n_draws: The rows that should follow.
     """
 
+    skip: int
+    n_draws: int
+
     def __init__(self, path: Path, source: "Chain | None" = None) -> None:
         super().__init__(path)
         self.source = source or self

@@ -198,8 +198,8 @@ class CholeskyCov(Constraint):
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.triangle = np.tri(*shape[-2:], k=self.diagonal_offset, dtype=bool)
-        self.diagonal = np.eye(*shape[-2:], dtype=bool)
+        self.triangle = np.tri(shape[-2], shape[-1], self.diagonal_offset) == 1
+        self.diagonal = np.eye(shape[-2], shape[-1]) == 1
 
     @property
     def free_shape(self) -> Shape:

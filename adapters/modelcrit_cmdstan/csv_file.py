@@ -131,7 +131,7 @@ class StanCsv:
             values = values.take(wrapped(arrow.int64(), len(wanted), wanted))
             width, columns = len(columns), np.arange(len(columns))
         try:
-            numbers = np.from_dlpack(values.cast(arrow.float64()))
+            numbers = np.asarray(np.from_dlpack(values.cast(arrow.float64())), float)
         except arrow.ArrowInvalid as error:
             raise mc.InputError(
                 f"{self.path} has a value that is not a number in rows {first:,} to "

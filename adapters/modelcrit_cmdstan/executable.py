@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -101,10 +102,12 @@ class Executable:
     def _rows_done(self, folder: Path, run: Run, n_rows: int, wanted: IntArray) -> Array:
         with self._start(folder, run) as process:
             status = process.wait()
-        output = StanCsv(folder / OUTPUT)
-        if not 0 <= status < 128 or not output.settings:  # it broke down, and rejected nothing
+        if (
+            not 0 <= status < 128 or not (folder / OUTPUT).exists()
+        ):  # it broke down, and rejected nothing
             raise self._failure(folder, status)
-        done = output.read(wanted)
+        done = StanCsv(folder / OUTPUT).read(wanted)
+        shutil.rmtree(folder)
         # Older versions skip a rejected row without a word, and then no row can be placed.
         return done if status or len(done) == n_rows else done[:0]
 
@@ -117,8 +120,7 @@ class Executable:
 
     @contextlib.contextmanager
     def _start(self, folder: Path, run: Run) -> Iterator[subprocess.Popen[bytes]]:
-        folder.mkdir(exist_ok=True)
-        (folder / OUTPUT).write_text("")
+        folder.mkdir()
         command = [str(self.path), *run.arguments, "data", "file=../data.json"]
         command += ["output", f"file={OUTPUT}", "sig_figs=17", "refresh=0"]
         if isinstance(run.inits, dict):

@@ -13,6 +13,7 @@ from modelcrit.arrays import Array, IntArray
 from modelcrit.errors import require
 from modelcrit_cmdstan.columns import as_names
 from modelcrit_cmdstan.data import StanData, find_observations, read_mapping
+from modelcrit_cmdstan.edges import units_in_bounds, units_perhaps_in_bounds
 from modelcrit_cmdstan.executable import Executable
 from modelcrit_cmdstan.program import Program
 from modelcrit_cmdstan.refit import Names, Refitter, differ_by_constant
@@ -77,8 +78,8 @@ class StanModel(mc.IModel):
             source.outcomes(),
         )
         scored = [name for name in (*as_names(observed), *source.outcomes()) if name in values]
-        arrays = [program.data.array(name).ravel() for name in dict.fromkeys(scored)]
-        self._outcomes = [array for array in arrays if len(array) == program.n_terms]
+        arrays = {name: program.data.array(name).ravel() for name in scored}
+        self._outcomes = {name: y for name, y in arrays.items() if len(y) == program.n_terms}
         self._adopt(program, Refitter(program, per_observation, size, keep))
 
     def _adopt(self, program: Program, refitter: Refitter) -> None:
@@ -86,14 +87,12 @@ class StanModel(mc.IModel):
         self.coordinates = _checked_transform(program)
         self.parameters = self.coordinates.parameters(refitter.changing, program.sampler.has_inits)
         withheld = {"optimum": self._no_transform} if self.coordinates.problem else {}
-        self.notes = [f"{reason} So edge units cannot be found." for reason in withheld.values()]
-        edge_units = self._in_bounds(self._outcomes) or None
-        self.guarantees = mc.Guarantees(unseen_prior=True, edge_units=edge_units, withheld=withheld)
-
-    def _in_bounds(self, outcomes: list[Array]) -> list[int]:
-        return sorted(
-            {i for values in outcomes for i in self.coordinates.extremes_in_bounds(values)}
+        self.notes = list(withheld.values())
+        found, suspected = (
+            find(program, self._outcomes) for find in (units_in_bounds, units_perhaps_in_bounds)
         )
+        edge_units = sorted(found | suspected) or None
+        self.guarantees = mc.Guarantees(unseen_prior=True, edge_units=edge_units, withheld=withheld)
 
     def __repr__(self) -> str:
         return f"StanModel({self.name!r}: {', '.join(self.program.parameters)})"
@@ -151,9 +150,13 @@ class StanModel(mc.IModel):
     ) -> mc.Draws:
         """Draws by CmdStan's NUTS, without the terms of the units `held_out`."""
         if held_out is None or not len(held_out):
-            return self.program.sample(seed, chains, draws)
+            is_small = chains * draws * self.program.n_terms <= BATCH_TERMS
+            result, terms = self.program.sample(seed, chains, draws, with_terms=is_small)
+            if is_small:
+                self._recent.keep(self._rows(result.flat), terms)
+            return result
         part = self.without(held_out).program
-        result = part.sample(seed, chains, draws)
+        result = part.sample(seed, chains, draws, with_terms=False)[0]
         self._refitter.check(
             part, held_out, result.flat[:: max(1, chains * draws // CHECKED_DRAWS)]
         )
@@ -164,18 +167,18 @@ class StanModel(mc.IModel):
         program, part = self._refitter.without(held_out), copy.copy(self)
         kept = np.delete(np.arange(self.program.n_terms), held_out)
         part.observations = self.observations and self.observations.subset(kept)
-        part._outcomes = [values[kept] for values in self._outcomes]
+        part._outcomes = {name: y[kept] for name, y in self._outcomes.items()}
         part._adopt(program, Refitter(program))
-        if len(stuck := np.intersect1d(part._in_bounds(self._outcomes), held_out)):
+        if stuck := units_in_bounds(program, self._outcomes) - set(kept.tolist()):
             raise mc.InputError(
-                f"A bound of {self.name} still equals the value of unit {stuck[0]} when that is held "
+                f"A bound of {self.name} still equals the value of unit {min(stuck)} when that is held "
                 "out. Compute the bound in transformed data, from the units that are kept."
             )
         return part
 
 
 class _Recent:
-    """The terms behind the last `log_prior`, which callers usually ask for next."""
+    """The terms behind the last `log_prior` or `sample`, which callers usually ask for next."""
 
     def __init__(self) -> None:
         self.keep(np.empty((0, 0)), np.empty((0, 0)))
@@ -208,16 +211,10 @@ def _compiled(model: Any) -> tuple[Executable, Source]:
     return Executable(Path(model.exe_file)), source
 
 
-def _transform(program: Program) -> StanTransform:
-    ends = np.cumsum([columns.size for columns in program.parameters.values()])
-    parts = zip(program.parameters.items(), np.split(program.points[0], ends[:-1]), strict=True)
-    example = {name: part.reshape(columns.shape) for (name, columns), part in parts}
-    return StanTransform(program.source, program.data, example)
-
-
 def _checked_transform(program: Program) -> StanTransform:
     """The transform read from the source, which must agree with the executable."""
-    transform, points = _transform(program), program.points
+    transform = StanTransform(program.source, program.constants, program.example)
+    points = program.points
     if transform.problem:
         return transform
     agrees = transform.n_free + transform.n_spheres == program.n_coordinates
@@ -226,6 +223,6 @@ def _checked_transform(program: Program) -> StanTransform:
         ours = program.log_density(points) + transform.stans_jacobian(points)
         agrees = differ_by_constant(program.log_density(points, jacobian=True), ours)
     if not agrees:
-        transform = StanTransform(Source(None), program.data, transform.example)
+        transform = StanTransform(Source(None), program.constants, program.example)
         transform.problem = "its source and its executable disagree on them. Compile it again"
     return transform

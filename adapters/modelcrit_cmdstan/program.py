@@ -9,6 +9,7 @@ from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.errors import listing
 from modelcrit_cmdstan.chain import Chain
 from modelcrit_cmdstan.columns import Variables, find_variables, positions, root
+from modelcrit_cmdstan.constants import Constants
 from modelcrit_cmdstan.csv_file import StanCsv
 from modelcrit_cmdstan.data import StanData
 from modelcrit_cmdstan.executable import Executable, Run, StanError
@@ -28,6 +29,7 @@ class Program:
         variables: Everything that the program writes.
         parameters: The part of `variables` that makes up `theta`.
         points: A few valid values of `theta`.
+        example: The first of them, by name.
         n_coordinates: How many unconstrained coordinates Stan uses.
     """
 
@@ -51,6 +53,10 @@ class Program:
         self._order = positions(self.variables, self.parameters)
         self._header = header[: len(self._order)]
         self.points = rows[:, self._order]
+        self.example = {
+            name: np.asarray(rows[0, columns]) for name, columns in self.parameters.items()
+        }
+        self.constants = Constants(source, data)
         if early := [name for name in log_lik if name not in quantities]:
             raise mc.InputError(
                 f"{early[0]} is not a generated quantity, and only those can be evaluated at new "
@@ -108,12 +114,16 @@ class Program:
         rows[:, self._order] = thetas
         return self.executable.evaluate(self.data.text, method, self._header, rows, wanted)
 
-    def sample(self, seed: int, chains: int, draws: int) -> mc.Draws:
-        with self.executable.outputs(
-            self.data.text, self.sampler.chains(seed, chains, draws)
-        ) as paths:
+    def sample(
+        self, seed: int, chains: int, draws: int, with_terms: bool
+    ) -> tuple[mc.Draws, Array]:
+        """The draws, and their (chain * draw, n) terms if asked for; otherwise with n = 0."""
+        runs, names = self.sampler.chains(seed, chains, draws), self.log_lik if with_terms else ()
+        with self.executable.outputs(self.data.text, runs) as paths:
             output = Output([Chain(path) for path in paths])
-            return output.provenance(output.read(positions(output.variables, self.parameters)))
+            values = output.read(positions(output.variables, [*self.parameters, *names]))
+        thetas, terms = np.split(values, [len(self._order)], axis=-1)
+        return output.provenance(thetas), np.concatenate(terms)
 
 
 _QUANTITIES = ("generate_quantities", "fitted_params=rows.csv", "random", "seed=1")

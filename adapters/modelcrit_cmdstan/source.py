@@ -21,6 +21,10 @@ class Declaration:
     kind: str
     limits: Mapping[str, Node] = attrs.field(factory=dict)
 
+    @property
+    def bounds(self) -> dict[str, Node]:
+        return {side: node for side, node in self.limits.items() if side in ("lower", "upper")}
+
 
 class Source:
     """The text of a program that Stan has compiled, and so is known to be valid.
@@ -122,7 +126,8 @@ def _type(words: Sequence[str]) -> tuple[dict[str, Declaration], Sequence[str]]:
     if kind == "array":
         return _type(rest[_after_group(rest) :])
     if kind == "tuple":
-        end, members = _after_group(rest), {}
+        end = _after_group(rest)
+        members: dict[str, Declaration] = {}
         for number, part in enumerate(_split(rest[1 : end - 1], ","), start=1):
             members |= {f".{number}{suffix}": member for suffix, member in _type(part)[0].items()}
         return members, rest[end:]

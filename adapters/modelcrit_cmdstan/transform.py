@@ -2,12 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 import modelcrit as mc
 from modelcrit.arrays import Array
+from modelcrit_cmdstan.constants import Constants
 from modelcrit_cmdstan.constraints import (
     Bounded,
     CholeskyCorr,
@@ -16,8 +17,7 @@ from modelcrit_cmdstan.constraints import (
     UnitVector,
     constraint_of,
 )
-from modelcrit_cmdstan.data import StanData
-from modelcrit_cmdstan.expressions import Node, Unsupported, Value, evaluate, spread
+from modelcrit_cmdstan.expressions import Unsupported, spread
 from modelcrit_cmdstan.source import Source
 
 ROUNDING = 1e-4  # how far off its surface a value may lie, relative to its size, and be put back
@@ -34,9 +34,8 @@ class StanTransform:
         follows_stan: Whether its Jacobian is Stan's, so that one can stand for the other.
     """
 
-    def __init__(self, source: Source, data: StanData, example: Mapping[str, Array]) -> None:
-        self._source, self._data, self.example = source, data, example
-        self._constants: dict[str, Value] = {}
+    def __init__(self, source: Source, constants: Constants, example: Mapping[str, Array]) -> None:
+        self._source, self._constants, self._example = source, constants, example
         self._fixed: dict[str, Constraint] = {}
         self.problem, self.follows_stan = "", True
         for name, value in example.items():
@@ -61,52 +60,36 @@ class StanTransform:
         elif declared.limits:
             try:
                 limited = self._limited(
-                    name, {n: np.stack([v, v]) for n, v in self.example.items()}
+                    name, {n: np.stack([v, v]) for n, v in self._example.items()}
                 )
             except Unsupported as part:
                 self.follows_stan = False
                 # An offset or a multiplier restricts nothing, so plain coordinates will do.
-                if {"lower", "upper"} & set(declared.limits) or self._source.adjusts_jacobian:
+                if declared.bounds or self._source.adjusts_jacobian:
                     self.problem = (
                         f"the declaration of {name} uses {part}, which cannot be evaluated outside "
                         "Stan. Pass that value in as data, or write it with plain arithmetic"
                     )
             else:
                 self._fixed[name] = limited
-                if any(node.names & set(self.example) for node in declared.limits.values()):
+                if any(node.names & set(self._example) for node in declared.limits.values()):
                     del self._fixed[name]
 
     def _constraint(self, name: str, values: Mapping[str, Array]) -> Constraint:
         return self._fixed.get(name) or self._limited(name, values)
 
     def _limited(self, name: str, values: Mapping[str, Array]) -> Constraint:
-        shape = self.example[name].shape
+        shape, declared = self._example[name].shape, self._source.parameters[name]
         limits = {
-            key: spread(self._evaluate(node, values).astype(float), len(shape) + 1)
-            for key, node in self._source.parameters[name].limits.items()
+            key: spread(self._constants.evaluate(node, values).astype(float), len(shape) + 1)
+            for key, node in declared.limits.items()
         }
-        return (Bounded if {"lower", "upper"} & set(limits) else Scaled)(shape, **limits)
-
-    def _evaluate(self, node: Node, values: Mapping[str, Array]) -> Value:
-        return evaluate(node, lambda name: values[name] if name in values else self._constant(name))
-
-    def _constant(self, name: str) -> Value:
-        if name not in self._constants:
-            source = self._source
-            declared = source.data.get(name) or source.transformed_data.get(name)
-            if declared and name in source.definitions:
-                value = self._evaluate(source.definitions[name], {})
-            elif declared and name in source.data and name in self._data.values:
-                value = self._data.array(name)[None]
-            else:
-                raise Unsupported(f"{name}, set in a loop, a branch or several steps")
-            self._constants[name] = value.astype(int if declared.kind == "int" else float)
-        return self._constants[name]
+        return (Bounded if declared.bounds else Scaled)(shape, **limits)
 
     def _split(self, theta: Array) -> dict[str, Array]:
         rows = np.asarray(theta, dtype=float).reshape(-1, sum(self._sizes))
         parts = np.split(rows, np.cumsum(self._sizes)[:-1], axis=1)
-        pairs = zip(self.example.items(), parts, strict=True)
+        pairs = zip(self._example.items(), parts, strict=True)
         return {name: part.reshape(len(rows), *value.shape) for (name, value), part in pairs}
 
     @np.errstate(all="ignore")
@@ -116,7 +99,7 @@ class StanTransform:
         parts = np.split(rows, np.cumsum(self._free_sizes)[:-1], axis=1)
         values: dict[str, Array] = {}
         jacobians = {}
-        for name, part in zip(self.example, parts, strict=True):
+        for name, part in zip(self._example, parts, strict=True):
             constraint = self._constraint(name, values)
             values[name], terms = constraint.to_natural(
                 part.reshape(len(rows), *constraint.free_shape)
@@ -174,45 +157,15 @@ class StanTransform:
     def parameters(self, changing: Collection[str], initial: bool) -> tuple[mc.Parameter, ...]:
         """With the bounds that hold whatever the other parameters and the `changing` data are."""
         made = []
-        for name, value in self.example.items():
+        for name, value in self._example.items():
             declared, bounds = self._source.parameters.get(name), {}
-            for side, node in declared.limits.items() if declared else ():
-                if side in ("lower", "upper") and not self._uses(node) & set(changing):
+            for side, node in declared.bounds.items() if declared else ():
+                if not self._constants.names(node) & set(changing):
                     with contextlib.suppress(Unsupported):
-                        bounds[side] = self._evaluate(node, {})[0]
+                        bounds[side] = self._constants.evaluate(node)[0]
             start = value if initial else None
             made.append(mc.Parameter(name, shape=value.shape, initial=start, **bounds))
         return tuple(made)
-
-    def _parts(self, node: Node) -> Iterator[Node]:
-        """Every part of an expression, and of the transformed data in it."""
-        for part in node.walk():
-            yield part
-            if part.operands is None and part.head in self._source.definitions:
-                yield from self._parts(self._source.definitions[part.head])
-
-    def _uses(self, node: Node) -> set[str]:
-        return {name for part in self._parts(node) for name in part.names}
-
-    def extremes_in_bounds(self, outcome: Array) -> list[int]:
-        """The units whose value, the single least or greatest, limits a parameter.
-
-        Stan refuses the whole row beyond a declared bound, so probing would not find them.
-        """
-        ends = {"upper": outcome.min(), "lower": outcome.max()}
-        found = set()
-        for name in self.example:
-            declared = self._source.parameters.get(name)
-            for side, node in declared.limits.items() if declared else ():
-                # A constant upper bound made from the maximum is only a wide prior.
-                telling = [v for s, v in ends.items() if s == side or name not in self._fixed]
-                for part in self._parts(node) if side in ends else ():
-                    with contextlib.suppress(Unsupported):
-                        value = self._evaluate(part, {})
-                        if part.names and value.shape == (1,) and value[0] in telling:
-                            units = np.flatnonzero(outcome == value[0])
-                            found.update(units.tolist() if len(units) == 1 else ())
-        return sorted(found)
 
 
 def _joined(parts: Iterable[Array], like: Array) -> Array:

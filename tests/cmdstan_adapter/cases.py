@@ -1,7 +1,11 @@
 """Data for the programs in programs/, and fits of them."""
 
-import numpy as np
+import os
+import shutil
+from pathlib import Path
 
+import numpy as np
+from cmdstanpy import CmdStanModel
 from tests.cmdstan_adapter.toolchain import compiled
 
 
@@ -61,3 +65,14 @@ def constraints_data(counts, y=None, noise=1.0):
 def sampled(name, data, **options):
     """A CmdStanPy fit of programs/NAME.stan."""
     return compiled(name).sample(data, **{"seed": 1, "show_progress": False, **options})
+
+
+def with_source(name, folder, old, new):
+    """The executable of programs/NAME.stan, beside a source with one change."""
+    program, file = compiled(name), folder / f"{name}.stan"
+    text = Path(program.stan_file).read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+    executable = shutil.copy(program.exe_file, folder)
+    os.utime(file, (0, 0))  # so that nothing is compiled
+    return CmdStanModel(stan_file=file, exe_file=executable)

@@ -1,7 +1,6 @@
 import logging
 
 import pytest
-
 from tests.cmdstan_adapter.cases import regression_data, sampled
 
 

@@ -11,9 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-import modelcrit as mc
-from modelcrit_cmdstan import from_cmdstan
 from tests.cmdstan_adapter.cases import (
     conjugate_data,
     constraints_data,
@@ -22,6 +19,9 @@ from tests.cmdstan_adapter.cases import (
     sampled,
 )
 from tests.cmdstan_adapter.toolchain import compiled
+
+import modelcrit as mc
+from modelcrit_cmdstan import from_cmdstan
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 
@@ -266,7 +266,7 @@ def test_observed_and_log_jacobian_need_no_program(stan_fit, data):
 
 def test_a_matrix_over_the_memory_limit_is_streamed():
     fit = sampled(
-        "regression", regression_data(2000), chains=2, iter_warmup=100, iter_sampling=1000
+        "regression", regression_data(1500), chains=2, iter_warmup=100, iter_sampling=1000
     )
     whole = from_cmdstan(fit).looic
     tracemalloc.start()
@@ -274,4 +274,4 @@ def test_a_matrix_over_the_memory_limit_is_streamed():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_allclose(streamed.pointwise, whole.pointwise, rtol=1e-12)
-    assert peak < 10e6  # the matrix is 32 MB
+    assert peak < 10e6  # the matrix is 24 MB

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tests.cmdstan_adapter.cases import conjugate_data, normal_values, sampled, with_source
+from tests.cmdstan_adapter.toolchain import compiled
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
-from tests.cmdstan_adapter.cases import conjugate_data, normal_values, sampled
-from tests.cmdstan_adapter.toolchain import compiled
 
 Y = np.append(normal_values(19), 25)
 SUBSET = {"per_observation": ["y"], "size": "N"}
@@ -98,6 +98,14 @@ def test_the_unit_that_sets_a_bound_is_an_edge_unit(how):
     draws = refit(model, [19]).flat
     assert draws.mean() == pytest.approx(2 * 20 / 19, abs=0.02)
     assert np.isfinite(model.without(np.array([19])).log_posterior(draws)).all()
+
+
+def test_both_extremes_are_suspected_when_a_bound_cannot_be_read(tmp_path):
+    program = with_source("conjugate", tmp_path, "fmax(largest, b)", "hypot(largest, 0)")
+    data = conjugate_data(np.linspace(0.1, 3, 20), edge=1)
+    model = StanModel(program, data, observed="y", **SUBSET)
+    assert model.guarantees.edge_units == [0, 19]
+    assert refit(model, [19]).flat.min() < 3
 
 
 def test_a_bound_that_a_refit_would_not_move_is_refused():

@@ -1,19 +1,16 @@
 """Every constrained type, against Stan's own checks and Jacobians."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from cmdstanpy import CmdStanModel
+from tests.cmdstan_adapter.cases import TYPES, constraints_data, sampled, with_source
+from tests.cmdstan_adapter.toolchain import compiled
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
 from modelcrit_cmdstan.constraints import UnitVector
 from modelcrit_cmdstan.expressions import Unsupported, evaluate, parse, tokens
 from modelcrit_cmdstan.source import Source
-from tests.cmdstan_adapter.cases import TYPES, constraints_data, sampled
-from tests.cmdstan_adapter.toolchain import compiled
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 ALL = dict.fromkeys(TYPES, 1)
@@ -88,16 +85,6 @@ def test_values_outside_a_constraint_are_impossible(name, values):
     assert totals[1] == -np.inf and totals[0] == totals[2] > -np.inf
 
 
-def with_source(tmp_path, old, new):
-    """The constraints executable, beside a source with one change."""
-    program, file = compiled("constraints"), tmp_path / "constraints.stan"
-    text = Path(program.stan_file).read_text()
-    assert old in text
-    file.write_text(text.replace(old, new))
-    executable = shutil.copy(program.exe_file, tmp_path)  # newer, so that nothing is compiled
-    return CmdStanModel(stan_file=file, exe_file=executable)
-
-
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -110,7 +97,7 @@ def with_source(tmp_path, old, new):
 )
 def test_an_unknown_constraint_withholds_only_the_optimum(tmp_path, old, new, cause):
     executable_only = CmdStanModel(exe_file=compiled("constraints").exe_file)
-    program = with_source(tmp_path, old, new) if old else executable_only
+    program = with_source("constraints", tmp_path, old, new) if old else executable_only
     model = StanModel(program, constraints_data({"between": 1, "shares": 1}))
     fit = mc.BayesianAnalysis(model, seed=1, chains=1, n_draws=200)
     assert fit.dic.available and fit.looic.available and not fit.aic.available
@@ -119,7 +106,7 @@ def test_an_unknown_constraint_withholds_only_the_optimum(tmp_path, old, new, ca
 
 
 def test_an_unknown_multiplier_withholds_nothing(tmp_path):
-    program = with_source(tmp_path, "multiplier=width", "multiplier=cbrt(width^3)")
+    program = with_source("constraints", tmp_path, "multiplier=width", "multiplier=cbrt(width^3)")
     model = StanModel(program, constraints_data({"scaled": 1}, [1.0, 2, 3]))
     np.testing.assert_allclose(mc.MaximumLikelihood(model).theta, [1, 2, 3], atol=1e-6)
 
