@@ -13,12 +13,13 @@ from modelcrit.errors import listing
 SAMPLE_DIMS = ("chain", "draw")
 NEED_UNITS = ("waic", "looic", "repaired_looic", "kfold", "bic", "aicc")
 Labels = NDArray[Any]
+Axes = tuple[tuple[str | None, Any], ...]  # each axis's name and coordinates, where it has them
 _TEXT = np.dtypes.StringDType()
 
 
 def group(trace: Any, name: str) -> Any:
     """A group of a DataTree or an InferenceData as a Dataset, or None if it is absent or empty."""
-    if name not in trace:
+    if not hasattr(trace, "groups") or name not in trace:
         return None
     found = trace[name]
     dataset = found.to_dataset() if hasattr(found, "to_dataset") else found
@@ -37,18 +38,43 @@ def by_chain_and_draw(array: Any) -> Any:
     return array.transpose(*SAMPLE_DIMS, ...)
 
 
+def aligned(array: Any, axes: Axes) -> Any:
+    """A DataArray with its axes, and the labels along them, in the model's order."""
+    dims = [dim for dim, _ in axes]
+    if all(dim in array.dims for dim in dims) and len(set(dims)) == len(dims):
+        array = array.transpose(..., *dims)
+    for dim, coords in axes:
+        index = array.indexes.get(dim)
+        if (
+            index is not None
+            and coords is not None
+            and index.is_unique
+            and len(index) == len(coords)
+        ):
+            positions = index.get_indexer(list(coords))
+            if (positions >= 0).all() and (np.diff(positions) < 0).any():
+                array = array.isel({dim: positions})
+    return array
+
+
+def at_draws(array: Any, like: Any) -> Any:
+    """A DataArray at the chains and draws of `like`, or None if it does not have them."""
+    array = by_chain_and_draw(array)
+    for dim in SAMPLE_DIMS:
+        ours, theirs = array.indexes.get(dim), like.indexes.get(dim)
+        if ours is None or theirs is None or ours.equals(theirs):
+            continue
+        if ours.is_unique and theirs.isin(ours).all():
+            array = array.sel({dim: theirs.values})
+    return array if array.shape[:2] == like.shape[:2] else None
+
+
 def statistic(trace: Any, names: Sequence[str], like: Any) -> NDArray[Any] | None:
     """The first of these sampler statistics, at the chains and draws of the DataArray `like`."""
     stats = group(trace, "sample_stats")
     name = next((name for name in names if stats is not None and name in stats), None)
-    if name is None:
-        return None
-    array = by_chain_and_draw(stats[name])
-    for dim in SAMPLE_DIMS:
-        ours, theirs = array.indexes.get(dim), like.indexes.get(dim)
-        if ours is not None and theirs is not None and ours.is_unique and theirs.isin(ours).all():
-            array = array.sel({dim: theirs.values})
-    return np.asarray(array) if array.shape[:2] == like.shape[:2] else None
+    array = None if name is None else at_draws(stats[name], like)
+    return None if array is None else np.asarray(array)
 
 
 def provenance(trace: Any, like: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A PyMC model as an `IModel`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from modelcrit_arviz.traces import chosen
 from modelcrit_pymc import claims
 from modelcrit_pymc.bambi import is_bambi
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
-from modelcrit_pymc.evaluation.program import Program, is_random
+from modelcrit_pymc.evaluation.program import BATCH_VALUES, Program, is_random
 from modelcrit_pymc.evaluation.rewrites import before_gradient, stabilised
 from modelcrit_pymc.likelihood import Likelihood
 from modelcrit_pymc.pickling import HoldsGraphs
@@ -85,7 +85,17 @@ class PyMCModel(HoldsGraphs, mc.IModel):
 
     @property
     def batch_size(self) -> int:
-        return max(8, 2**17 // len(self.observations))
+        return _batch_size(len(self.observations))
+
+    @cached_property
+    def subset(self) -> Callable[[IntArray], mc.IModel] | None:
+        """The model on some units, or None where they would cost about as much as all."""
+        divides = self._likelihood.divides(self._initial)
+        return partial(_Subset, self, self._likelihood) if divides else None
+
+    @property
+    def _initial(self) -> Array:
+        return np.concatenate([[], *(np.ravel(u.initial) for u in self.transform.unknowns)])
 
     def pointwise_data_loglik(self, theta: Array, /) -> Array:
         """(..., p) to (..., n)."""
@@ -144,7 +154,7 @@ class PyMCModel(HoldsGraphs, mc.IModel):
     ) -> Array:
         """Free coordinates of finite density, scattered about PyMC's initial point."""
         space = self.transform
-        centre = space.to_free(np.concatenate([np.ravel(u.initial) for u in space.unknowns]))
+        centre = space.to_free(self._initial)
         centre = np.where(np.isfinite(centre), centre, 0)
         continuous = np.repeat(
             [not u.discrete for u in space.unknowns],
@@ -163,6 +173,36 @@ class PyMCModel(HoldsGraphs, mc.IModel):
                 "model.debug(), and give initval= where the data limit a parameter."
             )
         return np.resize(found, (count, space.n_free))
+
+
+class _Subset(HoldsGraphs, mc.IModel):
+    """Some units of a `PyMCModel`, with its parameters and prior."""
+
+    vectorized = True
+    thread_safe = True
+
+    def __init__(self, whole: PyMCModel, likelihood: Likelihood, units: IntArray) -> None:
+        self._whole, self._likelihood, self._units = whole, likelihood, np.array(units)
+        self.parameters, self.transform = whole.parameters, whole.transform
+        self.guarantees, self.batch_size = whole.guarantees, _batch_size(len(units))
+
+    @cached_property
+    def observations(self) -> mc.Observations:
+        return self._whole.observations.subset(self._units)
+
+    @cached_property
+    def _pointwise(self) -> Callable[[Array], Array]:
+        return self._likelihood.of_units(self._units)
+
+    def pointwise_data_loglik(self, theta: Array, /) -> Array:
+        return self._pointwise(theta)
+
+    def log_prior(self, theta: Array, /) -> Any:
+        return self._whole.log_prior(theta)
+
+
+def _batch_size(n_units: int) -> int:
+    return max(8, BATCH_VALUES // max(n_units, 1))
 
 
 def take_snapshot(model: Any) -> Snapshot:

@@ -17,6 +17,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from modelcrit_arviz.traces import Axes
 from modelcrit_pymc.evaluation.program import evaluate
 from modelcrit_pymc.evaluation.rewrites import (
     Graph,
@@ -26,8 +27,6 @@ from modelcrit_pymc.evaluation.rewrites import (
     with_checks_as_minus_infinity,
     without_dims,
 )
-
-Axes = tuple[tuple[str | None, Any], ...]  # each axis's name and coordinates, where it has them
 
 _MAYBE_IMPROPER = {"FlatRV", "HalfFlatRV", "ICARRV", "CustomDistRV"}
 

@@ -8,11 +8,11 @@ import numpy as np
 import modelcrit as mc
 from modelcrit.arrays import Array
 from modelcrit.errors import listing
-from modelcrit_arviz.traces import by_chain_and_draw, group, provenance
+from modelcrit_arviz.traces import aligned, by_chain_and_draw, group, provenance
 from modelcrit_pymc import bambi
 from modelcrit_pymc.model import PyMCModel, Roles, take_snapshot
 from modelcrit_pymc.snapshot import Snapshot, Unknown
-from modelcrit_pymc.verification import NOT_ITS_TRACE, aligned, check_data, check_draws
+from modelcrit_pymc.verification import NOT_ITS_TRACE, check_data, check_draws
 
 
 def from_pymc(
@@ -24,7 +24,7 @@ def from_pymc(
     by_row: bool = False,
     observations: mc.Observations | None = None,
     **keywords: Any,
-) -> "mc.BayesianAnalysis":
+) -> mc.BayesianAnalysis:
     """Every criterion of a PyMC or Bambi fit. Neither the trace nor the model is changed.
 
     Args:
@@ -35,8 +35,7 @@ def from_pymc(
     Raises:
         InputError: If the trace is not of this model with its present data.
     """
-    is_container = hasattr(trace, "groups") and hasattr(trace, "__getitem__")
-    posterior = group(trace, "posterior") if is_container else None
+    posterior = group(trace, "posterior")
     if posterior is None:
         raise mc.InputError(
             f"The trace, a {type(trace).__name__}, has no posterior group. Call from_pymc(trace, model) "

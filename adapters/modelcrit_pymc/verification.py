@@ -8,11 +8,11 @@ import numpy as np
 import modelcrit as mc
 from modelcrit.arrays import Array, IntArray
 from modelcrit.errors import listing
-from modelcrit_arviz.traces import by_chain_and_draw, group, statistic
+from modelcrit_arviz.traces import aligned, by_chain_and_draw, group, statistic
 from modelcrit_pymc.bambi import edited_by_bambi
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
 from modelcrit_pymc.evaluation.program import Program, is_random
-from modelcrit_pymc.snapshot import Axes, Snapshot, Unknown, size
+from modelcrit_pymc.snapshot import Snapshot, Unknown, size
 from modelcrit_pymc.space import Space, run, total
 
 NOT_ITS_TRACE = (
@@ -22,25 +22,6 @@ NOT_ITS_TRACE = (
 DRAWS_PER_CHAIN = 3
 MOST_STEPS = 6  # a compound step over more variables has too many orders to try
 _COMPOUND_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump"}
-
-
-def aligned(array: Any, axes: Axes) -> Any:
-    """A DataArray with its axes, and the labels along them, in the model's order."""
-    dims = [dim for dim, _ in axes]
-    if all(dim in array.dims for dim in dims) and len(set(dims)) == len(dims):
-        array = array.transpose(..., *dims)
-    for dim, coords in axes:
-        index = array.indexes.get(dim)
-        if (
-            index is not None
-            and coords is not None
-            and index.is_unique
-            and len(index) == len(coords)
-        ):
-            positions = index.get_indexer(list(coords))
-            if (positions >= 0).all() and (np.diff(positions) < 0).any():
-                array = array.isel({dim: positions})
-    return array
 
 
 def check_data(trace: Any, snapshot: Snapshot) -> None:

@@ -30,8 +30,8 @@ PYTENSOR_LOCK = threading.RLock()
 _SHORT_AXIS = 8  # NumPy reduces an axis this short faster slice by slice
 
 
-def rule_for(node: Any) -> Rule:
-    """A function from the node's batched inputs to its batched outputs."""
+def batched_rule(node: Any) -> Rule | None:
+    """A function from the node's batched inputs to its batched outputs, if there is a quick one."""
     op = node.op
     function = None
     if isinstance(op, Elemwise):
@@ -41,12 +41,12 @@ def rule_for(node: Any) -> Rule:
     elif isinstance(getattr(op, "core_op", op), Dot) and min(v.ndim for v in node.inputs) >= 2:
         function = _matrix_product
     elif isinstance(op, _GATHERS):
-        return functools.partial(_gather, _each_draw(node), node)
+        return functools.partial(_gather, rule_by_draw(node), node)
     elif type(op).__name__ in _BY_NAME:
         function = functools.partial(_BY_NAME[type(op).__name__], op)
     elif isinstance(op, CheckAndRaise):
         function = functools.partial(_checked, op)
-    return _each_draw(node) if function is None else lambda *inputs: (function(*inputs),)
+    return None if function is None else lambda *inputs: (function(*inputs),)
 
 
 def working_dtype(variable: Any) -> Any:
@@ -63,7 +63,9 @@ def batch_of(values: Sequence[Any], variable: Any) -> Any:
     return list(values)
 
 
-def _each_draw(node: Any) -> Rule:
+def rule_by_draw(node: Any) -> Rule:
+    """The rule that serves any node: PyTensor's own code, for one draw after another."""
+
     @functools.cache
     def compiled() -> Any:
         inputs = [v if isinstance(v, Constant) else v.type() for v in node.inputs]

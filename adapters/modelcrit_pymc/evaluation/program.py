@@ -13,7 +13,7 @@ from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
-from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK, Rule, batch_of, rule_for
+from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK, Rule, batch_of, batched_rule, rule_by_draw
 from modelcrit_pymc.evaluation.rewrites import Graph, cheaper, rebuilt, stabilised
 
 BATCH_VALUES = 2**17  # the size of the largest array in a batch, where one draw's is smaller
@@ -35,7 +35,9 @@ class Program:
                 outputs = rebuilt(stabilised(outputs), rule=cheaper)
             self.inputs, self.outputs = list(inputs), list(outputs)
             self.width = 0
-            self._steps = [(node, _rule(node)) for node in toposort(outputs, blockers=inputs)]
+            rules = {node: _batched_rule(node) for node in toposort(outputs, blockers=inputs)}
+            self._by_draw = {node for node, rule in rules.items() if rule is None}
+            self._steps = [(node, rule or rule_by_draw(node)) for node, rule in rules.items()]
             self._known = {
                 root: batch_of(
                     [root.data if isinstance(root, Constant) else root.get_value()], root
@@ -62,6 +64,11 @@ class Program:
             needed.update(node.inputs)
         self._spent.reverse()
         self._known = {v: value for v, value in self._known.items() if v in needed}
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether no step takes the draws one at a time."""
+        return self._by_draw.isdisjoint(node for node, _ in self._steps)
 
     def given(self, values: Mapping[Graph, Any]) -> Self:
         """The program with some inputs fixed, and the work that they alone decide done."""
@@ -116,11 +123,11 @@ class Program:
         return [values[variable] for variable in self.outputs]
 
 
-def _rule(node: Any) -> Rule:
+def _batched_rule(node: Any) -> Rule | None:
     op = node.op
     if isinstance(op, OpFromGraph) and not is_random(op.inner_outputs):
         return Program(op.inner_inputs, op.inner_outputs, stabilise=False).run
-    return rule_for(node)
+    return batched_rule(node)
 
 
 def is_random(graphs: Sequence[Graph]) -> bool:
