@@ -1,5 +1,6 @@
 """Small PyMC models, one for each way of building a likelihood or a constraint."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -26,10 +27,35 @@ def entry(builder):
     return builder
 
 
+@contextlib.contextmanager
+def model_block(**keywords):
+    """`with pm.Model()`, without PyMC's warnings about imputation and the like."""
+    with warnings.catch_warnings(action="ignore"), pm.Model(**keywords) as model:
+        yield model
+
+
 def build(name):
-    with warnings.catch_warnings(action="ignore"), pm.Model() as model:
+    with model_block() as model:
         BUILDERS[name]()
     return model
+
+
+def sample(model, draws=100, chains=2, **keywords):
+    """A short run of PyMC's own sampler, interpreted."""
+    with warnings.catch_warnings(action="ignore"):
+        return pm.sample(
+            draws,
+            tune=100,
+            chains=chains,
+            cores=1,
+            model=model,
+            random_seed=1,
+            nuts_sampler="pymc",
+            progressbar=False,
+            compute_convergence_checks=False,
+            compile_kwargs={"mode": INTERPRETED},
+            **keywords,
+        )
 
 
 def as_trace(adapted, thetas):

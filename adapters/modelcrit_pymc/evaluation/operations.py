@@ -27,6 +27,7 @@ Rule = Callable[..., Sequence[Any]]
 # Rewriting and compiling are not thread-safe, and a user's own operation need not be.
 PYTENSOR_LOCK = threading.RLock()
 
+_LONG_ARRAY = 2**14  # from this size on, loading compiled code pays
 _SHORT_AXIS = 8  # NumPy reduces an axis this short faster slice by slice
 
 
@@ -40,7 +41,7 @@ def batched_rule(node: Any) -> Rule | None:
         function = _reduction(node)
     elif isinstance(getattr(op, "core_op", op), Dot) and min(v.ndim for v in node.inputs) >= 2:
         function = _matrix_product
-    elif isinstance(op, _GATHERS):
+    elif isinstance(op, (*_GATHERS, pt.basic.ExtractDiag)):
         return functools.partial(_gather, rule_by_draw(node), node)
     elif type(op).__name__ in _BY_NAME:
         function = functools.partial(_BY_NAME[type(op).__name__], op)
@@ -147,9 +148,11 @@ def _switch(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _softplus(x: Any) -> Any:
-    result = np.abs(x, dtype=float)
-    np.log1p(np.exp(np.negative(result, out=result), out=result), out=result)
-    return np.add(result, np.maximum(x, 0), out=result)
+    if x.size < _LONG_ARRAY:
+        return np.logaddexp(0, x, dtype=float)
+    from modelcrit_pymc.evaluation.softplus import softplus
+
+    return softplus(x)
 
 
 _SCALAR_OPS: dict[str, Callable[..., Any]] = {

@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Constant, FunctionGraph, rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import All
+from pytensor.tensor.shape import SpecifyShape
 
 Graph: TypeAlias = Any  # a PyTensor variable, with all that it is computed from
 
@@ -82,6 +83,8 @@ def with_checks_as_minus_infinity(graphs: Sequence[Graph]) -> list[Graph]:
     """
 
     def by_unit(term: Graph) -> Graph:
+        if made_by(term, Alloc | SpecifyShape) and _same_shape(term, term.owner.inputs[0]):
+            return by_unit(term.owner.inputs[0])
         if not _is_check(term):
             return term
         inner, *conditions = term.owner.inputs
@@ -102,12 +105,16 @@ def with_checks_as_minus_infinity(graphs: Sequence[Graph]) -> list[Graph]:
     return rebuilt([by_unit(graph) for graph in graphs], rule=whole)
 
 
+def _same_shape(a: Graph, b: Graph) -> bool:
+    return None not in a.type.shape and a.type.shape == b.type.shape
+
+
 def _is_check(variable: Graph) -> bool:
     return made_by(variable, CheckParameterValue) and variable.owner.op.can_be_replaced_by_ninf
 
 
 def _conjuncts(condition: Graph) -> Iterator[Graph]:
-    if made_by(condition, pt.basic.ScalarFromTensor | MakeVector) or (
+    if made_by(condition, ScalarFromTensor | MakeVector) or (
         made_by(condition, All) and condition.ndim == 0
     ):
         for part in condition.owner.inputs:

@@ -1,0 +1,61 @@
+"""Bambi's traces, which it edits after sampling."""
+
+import bambi
+import numpy as np
+import pandas as pd
+import pytest
+from modelcrit_pymc import PyMCModel, from_pymc
+from numpy.testing import assert_allclose
+
+import modelcrit as mc
+from tests.pymc_adapter import zoo
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+DATA = pd.DataFrame(
+    {"y": zoo.Y, "x": zoo.X[:, 0] + 20, "kind": list("ab") * 6, "g": list("uvw") * 4}
+)
+
+
+def fitted(formula, **keywords):
+    model = bambi.Model(formula, DATA, **keywords)
+    trace = model.fit(
+        20,
+        tune=20,
+        chains=1,
+        random_seed=1,
+        inference_method="pymc",
+        nuts={"max_treedepth": 3, "early_max_treedepth": 3},
+        progressbar=False,
+        compute_convergence_checks=False,
+        compile_kwargs={"mode": zoo.INTERPRETED},
+    )
+    return trace, model
+
+
+def test_centred_intercepts_and_dropped_offsets_are_restored():
+    trace, model = fitted("y ~ x + kind + (1|g)")
+    fit = from_pymc(trace, model)
+    drawn = trace.posterior
+    mean = (
+        drawn["Intercept"].values[..., None]
+        + drawn["x"].values[..., None] * DATA["x"].to_numpy()
+        + drawn["kind"].values * (DATA["kind"] == "b").to_numpy()
+        + drawn["1|g"].values[..., np.arange(12) % 3]
+    )
+    sigma = drawn["sigma"].values[..., None]
+    expected = -(((zoo.Y - mean) / sigma) ** 2) / 2 - np.log(sigma * np.sqrt(2 * np.pi))
+    assert_allclose(fit.model.pointwise_data_loglik(fit.draws), expected, rtol=1e-10)
+    assert not fit.posterior.notes
+    with pytest.raises(mc.InputError, match=r"not model\.backend\.model"):
+        from_pymc(trace, model.backend.model)
+
+
+def test_a_categorical_response_reproduces_the_stored_density():
+    fit = from_pymc(*fitted("g ~ x + kind", family="categorical"))
+    assert not fit.posterior.notes
+    assert fit.observations.measure == "discrete"
+
+
+def test_an_unbuilt_model_is_refused():
+    with pytest.raises(mc.InputError, match=r"build\(\)"):
+        PyMCModel(bambi.Model("y ~ x", DATA))
