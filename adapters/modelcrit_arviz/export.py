@@ -37,7 +37,9 @@ def to_xarray(result: Any, like: Any = None) -> Any:
     arrays = {
         name: ("unit", _storable(value))
         for name, value in fields.items()
-        if isinstance(value, np.ndarray) and value.shape == (result.n_obs,) and name not in _NOT_PER_UNIT
+        if isinstance(value, np.ndarray)
+        and value.shape == (result.n_obs,)
+        and name not in _NOT_PER_UNIT
     }
     dataset = xarray.Dataset(arrays, attrs=_summary(result, fields))
     if not arrays:
@@ -45,7 +47,9 @@ def to_xarray(result: Any, like: Any = None) -> Any:
     if like is not None:
         return _on_grid(dataset, result, like)
     labels = None if result.observations is None else result.observations.labels
-    return dataset.assign_coords(unit=np.arange(result.n_obs) if labels is None else _storable(labels))
+    return dataset.assign_coords(
+        unit=np.arange(result.n_obs) if labels is None else _storable(labels)
+    )
 
 
 def _storable(array: Any) -> Any:
@@ -54,7 +58,9 @@ def _storable(array: Any) -> Any:
 
 
 def _summary(result: mc.Criterion, fields: dict[str, Any]) -> dict[str, Any]:
-    summary = {name: v for name, v in fields.items() if isinstance(v, str | int | float | np.number)}
+    summary = {
+        name: v for name, v in fields.items() if isinstance(v, str | int | float | np.number)
+    }
     summary |= {"elpd": result.elpd, "reliable": result.reliable, "reason": result.reason}
     summary["notes"] = " ".join(result.notes)
     if "k_threshold" in summary:
@@ -67,7 +73,9 @@ def _on_grid(dataset: Any, result: mc.Criterion, like: Any) -> Any:
     n = result.n_obs + len(omitted)
     grid = _grid_of(like, n)
     if len(omitted):
-        dataset = dataset.assign_coords(unit=np.delete(np.arange(n), omitted)).reindex(unit=range(n))
+        dataset = dataset.assign_coords(unit=np.delete(np.arange(n), omitted)).reindex(
+            unit=range(n)
+        )
     arrays = {name: (grid.dims, a.values.reshape(grid.shape)) for name, a in dataset.items()}
     coords = {name: c for name, c in grid.coords.items() if c.ndim}
     return type(dataset)(arrays, coords, dataset.attrs)

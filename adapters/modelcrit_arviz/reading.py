@@ -37,7 +37,7 @@ def from_arviz(
     path = Path(trace).expanduser().resolve()
     keywords.setdefault("name", path.stem)
     with _open(path) as tree:
-        return _analysis(tree, None if path.is_dir() else tree, var_names, observations, keywords)
+        return _analysis(tree, None if path.is_dir() else path, var_names, observations, keywords)
 
 
 def _open(path: Path) -> Any:
@@ -56,7 +56,11 @@ def _open(path: Path) -> Any:
 
 
 def _analysis(
-    trace: Any, file: Any, var_names: Any, observations: mc.Observations | None, keywords: dict[str, Any]
+    trace: Any,
+    netcdf: Path | None,
+    var_names: Any,
+    observations: mc.Observations | None,
+    keywords: dict[str, Any],
 ) -> mc.BayesianAnalysis:
     stored = traces.group(trace, "log_likelihood")
     if stored is None:
@@ -72,20 +76,19 @@ def _analysis(
         observations = traces.joined(
             [_observations(trace, grid, prefixed=len(names) > 1) for grid in grids]
         )
-    arrays, dims = [stored[name] for name in names], [grid.dims for grid in grids]
-    loglik: Any = LazyLoglik(arrays, dims, file)
-    if math.prod(loglik.shape) <= LOADED_VALUES or _is_one_matrix(arrays, dims[0]):
+    unit_dims = {name: grid.dims for name, grid in zip(names, grids, strict=True)}
+    loglik: Any = LazyLoglik(stored, unit_dims, netcdf)
+    if math.prod(loglik.shape) <= LOADED_VALUES or (len(names) == 1 and _is_matrix(like, grids[0].dims)):
         loglik = loglik[:, :, :]
     return mc.BayesianAnalysis.from_loglik(
         loglik, draws=_draws(trace, like), observations=observations, **keywords
     )
 
 
-def _is_one_matrix(arrays: Sequence[Any], dims: Sequence[str]) -> bool:
-    """Whether the log-likelihood is in memory, in a form that needs no copying."""
-    array = arrays[0]
-    in_order = array.dims == (*traces.SAMPLE_DIMS, *dims)
-    return len(arrays) == 1 and in_order and array.variable._in_memory and array.values.flags.c_contiguous
+def _is_matrix(array: Any, unit_dims: Sequence[str]) -> bool:
+    """Whether a log-likelihood is in memory, in a form that needs no copying."""
+    in_memory = array.variable._in_memory  # asking for .data would load it
+    return bool(in_memory and array.dims[2:] == unit_dims and array.values.flags.c_contiguous)
 
 
 def unit_grid(trace: Any, name: str) -> Any:
@@ -108,9 +111,13 @@ def _data(trace: Any, name: str) -> Any:
 
 def _observations(trace: Any, grid: Any, *, prefixed: bool) -> mc.Observations:
     if not grid.size:
-        raise mc.InputError(f"The log-likelihood of {grid.name!r} is empty. Leave it out with var_names=.")
+        raise mc.InputError(
+            f"The log-likelihood of {grid.name!r} is empty. Leave it out with var_names=."
+        )
     axes = tuple((dim, grid.indexes.get(dim)) for dim in grid.dims)
-    labels = traces.unit_labels(grid.name, grid.shape, [index for _, index in axes], prefixed=prefixed)
+    labels = traces.unit_labels(
+        grid.name, grid.shape, [index for _, index in axes], prefixed=prefixed
+    )
     data, records = _data(trace, grid.name), None
     if data is not None:
         if grid.size == 1 and data.size > 1:
@@ -138,18 +145,22 @@ def _draws(trace: Any, like: Any) -> mc.Draws:
         for name, array in posterior.items()
         if array.dtype.kind in "biuf" and "draw" in array.dims
     }
-    by_size = sorted((name for name in usable if usable[name] is not None), key=lambda n: usable[n].size)
+    by_size = sorted(
+        (name for name in usable if usable[name] is not None), key=lambda n: usable[n].size
+    )
     totals = np.cumsum([usable[name].size for name in by_size])
-    kept = {name for name, total in zip(by_size, totals, strict=True) if total <= MOST_POSTERIOR_VALUES}
+    kept = {
+        name for name, total in zip(by_size, totals, strict=True) if total <= MOST_POSTERIOR_VALUES
+    }
     columns, names, left_out = [np.empty((*shape, 0))], [], []
     for name, array in usable.items():
-        values = np.asarray(array, dtype=float).reshape(*shape, math.prod(array.shape[2:])) if name in kept else None
-        if values is None or not np.isfinite(values).all():
+        if name not in kept or not np.isfinite(values := np.asarray(array, dtype=float)).all():
             left_out.append(name)
         elif values.size:
             coords = [array.indexes.get(dim) for dim in array.dims[2:]]
-            columns.append(values)
-            names += np.asarray(traces.unit_labels(str(name), array.shape[2:], coords, prefixed=True)).tolist()
+            labels = traces.unit_labels(str(name), array.shape[2:], coords, prefixed=True)
+            columns.append(values.reshape(*shape, -1))
+            names += np.asarray(labels).tolist()
     note = f"Convergence was not checked for {listing(left_out)}: too large, not finite, or of other draws."
     return mc.Draws(
         np.concatenate(columns, axis=2),

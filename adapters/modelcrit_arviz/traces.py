@@ -33,6 +33,8 @@ def by_chain_and_draw(array: Any) -> Any:
             f"{array.name!r} has the dimensions ({listing(array.dims)}), and needs chain and draw. "
             "Give the trace as the sampler returned it, or undo any stacking with .unstack()."
         )
+    if array.dims[:2] == SAMPLE_DIMS:
+        return array
     if "chain" not in array.dims:
         array = array.expand_dims("chain")
     return array.transpose(*SAMPLE_DIMS, ...)

@@ -13,6 +13,7 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 
 import modelcrit as mc
 from modelcrit.arrays import Array, IntArray
+from modelcrit_arviz.traces import provenance
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
 from modelcrit_pymc.evaluation.restriction import restricted
 from modelcrit_pymc.evaluation.rewrites import Graph, rebuilt
@@ -68,8 +69,7 @@ class Sampler:
             trace = self._with_nutpie(data, seed, len(starts), draws)
         pieces = [trace.posterior[rv.name].values for rv in self._model.free_RVs]
         free = np.concatenate([piece.reshape(len(starts), draws, -1) for piece in pieces], axis=-1)
-        stats = trace.sample_stats
-        divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        divergences = provenance(trace, trace.posterior["free_0"])["divergences"]
         return mc.Draws(self._space.to_natural(free), divergences=divergences)
 
     def _with_nutpie(self, data: dict[str, IntArray], seed: int, chains: int, draws: int) -> Any:

@@ -76,7 +76,7 @@ class Snapshot:
         free_rvs = [self._whole[rv] for rv in model.free_RVs]
         initials = self._initial_values(free_rvs)
         values = [
-            pt.tensor(dtype=rv.dtype, shape=np.shape(initial), name=rv.name)
+            pt.TensorType(rv.dtype, np.shape(initial))(rv.name)
             for rv, initial in zip(free_rvs, initials, strict=True)
         ]
         observed = {self._whole[v]: self._whole[model.rvs_to_values[v]] for v in model.observed_RVs}

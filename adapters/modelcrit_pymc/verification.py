@@ -1,6 +1,6 @@
 """Proves that a trace came from this model with its present data, as far as the trace allows."""
 
-import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from modelcrit_arviz.traces import aligned, by_chain_and_draw, group, statistic
 from modelcrit_pymc.bambi import edited_by_bambi
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
 from modelcrit_pymc.evaluation.program import Program, is_random
-from modelcrit_pymc.snapshot import Snapshot, Unknown, size
+from modelcrit_pymc.snapshot import Snapshot, Unknown
 from modelcrit_pymc.space import Space, run, total
 
 NOT_ITS_TRACE = (
@@ -20,8 +20,6 @@ NOT_ITS_TRACE = (
     "sampled, restore its data with pm.set_data, or sample again."
 )
 DRAWS_PER_CHAIN = 3
-MOST_STEPS = 6  # a compound step over more variables has too many orders to try
-_COMPOUND_STATISTICS = {"accept", "accepted", "nstep_in", "p_jump"}
 
 
 def check_data(trace: Any, snapshot: Snapshot) -> None:
@@ -49,15 +47,19 @@ def check_draws(
 ) -> tuple[str, ...]:
     """Recomputes at a few draws what the sampler stored. Returns a note if that proves too little."""
     chains, length = like.shape[:2]
-    if length < 2 or not draws:
+    if not chains * length or not draws:
         return ()
-    picked = np.linspace(1, length - 1, DRAWS_PER_CHAIN).astype(int)
+    picked = np.linspace(0, length - 1, DRAWS_PER_CHAIN).astype(int)
     rows = (length * np.arange(chains)[:, None] + picked).ravel()
-    single = any(values.dtype == np.float32 for values in draws.values())
-    tolerance = (
-        1e-4 if single or any(v.dtype == "float32" for v in snapshot.logps.values()) else 1e-8
-    )
-    gap = _density_gap(trace, snapshot, draws, like, rows, tolerance)
+    stored = statistic(trace, ("lp", "logp"), like)
+    in_play = [*draws.values(), *snapshot.logps.values(), *([] if stored is None else [stored])]
+    rounding = 1e-4 if any(x.dtype == "float32" for x in in_play) else 1e-8
+    gap = None
+    # In a compound step only the last method records the density, and zeros stand in for the others.
+    if stored is not None and stored.dtype.kind == "f":
+        stored = stored.reshape(chains * length, -1)[rows, -1]
+        if stored.any() and np.isfinite(stored).all():
+            gap = _density_gap(snapshot, [x[rows] for x in draws.values()], stored, rounding)
     if gap == 0:
         return ()
     posterior = group(trace, "posterior")
@@ -71,7 +73,7 @@ def check_draws(
             f"The model's log density differs by {gap:.3g} from the one stored with the draws. "
             f"{NOT_ITS_TRACE}"
         )
-    _check_derived(trace, snapshot, draws, rows, tolerance)
+    _check_derived(trace, snapshot, draws, rows, rounding)
     return (
         "The trace holds no log density that can be checked, so only its names, data and derived "
         "values show that it is this model's.",
@@ -79,59 +81,28 @@ def check_draws(
 
 
 def _density_gap(
-    trace: Any,
-    snapshot: Snapshot,
-    draws: dict[Unknown, Array],
-    like: Any,
-    rows: IntArray,
-    tolerance: float,
-) -> float | None:
-    """How far the joint log density is from the stored one: 0 if they agree, None if unknown."""
-    stored = statistic(trace, ("lp", "logp"), like)
-    if stored is None or stored.dtype.kind != "f":
-        return None
-    if stored.dtype == np.float32:
-        tolerance = 1e-4
-    stored = stored.reshape(stored.shape[0] * stored.shape[1], -1)[rows, 0]
+    snapshot: Snapshot, draws: Sequence[Array], stored: Array, rounding: float
+) -> float:
+    """How far the joint log density is from the stored one, or 0 if they agree."""
     space = Space(snapshot.unknowns)
     parts = [*snapshot.logps.values(), *(u.logp for u in space.unknowns)]
+    parts += [u.log_jacobian for u in space.unknowns if u.sampled_transformed]
     with PYTENSOR_LOCK:
-        parts += [u.log_jacobian for u in space.unknowns if u.sampled_transformed]
         program = Program([*space.values, *space.free], [total([part]) for part in parts])
-    theta, before = (
-        np.concatenate([values[at].reshape(len(at), -1) for values in draws.values()], axis=1)
-        for at in (rows, rows - 1)
-    )
-    free = space.to_free(theta)
-    points = [np.concatenate([theta, free], axis=1)]
-    if not _COMPOUND_STATISTICS.isdisjoint(group(trace, "sample_stats")) or any(
-        u.discrete for u in draws
-    ):
-        # NUTS stored its density when only some of the other steps had moved their variables.
-        if len(draws) > MOST_STEPS or (np.diff(like["draw"]) != 1).any():
-            return None
-        for moved in itertools.product((True, False), repeat=len(draws)):
-            mixed = np.where(
-                np.repeat(moved, list(map(size, space.free))), free, space.to_free(before)
-            )
-            points.append(np.concatenate([space.to_natural(mixed), mixed], axis=1))
-    terms = run(program, np.stack(points))
+    theta = np.concatenate([values.reshape(len(stored), -1) for values in draws], axis=1)
+    terms = run(program, np.concatenate([theta, space.to_free(theta)], axis=1))
     with np.errstate(invalid="ignore"):
-        ours = terms.sum(axis=-1)
-        gaps = np.minimum(abs(ours - stored), abs(ours + stored))  # NumPyro stores its negative
-        gaps = np.where(np.isnan(gaps), np.inf, gaps)
-        agrees = (
-            np.isfinite(gaps)
-            & (gaps <= tolerance * (100 * (tolerance < 1e-6) + abs(terms).sum(axis=-1)))
-        ).any(axis=0)
+        ours = terms.sum(axis=1)
+        gaps = np.minimum(abs(ours - stored), abs(ours + stored))  # NumPyro stores the negative
+        agrees = gaps < rounding * (10 + abs(terms).sum(axis=1))
     # A draw that was rounded onto a bound has lost its density, so one match vouches for its chain.
     if agrees.reshape(-1, DRAWS_PER_CHAIN).any(axis=1).all():
         return 0
-    return float(np.median(gaps.min(axis=0)[~agrees]))
+    return float(np.nan_to_num(gaps[~agrees], nan=np.inf, posinf=np.inf).min())
 
 
 def _check_derived(
-    trace: Any, snapshot: Snapshot, draws: dict[Unknown, Array], rows: IntArray, tolerance: float
+    trace: Any, snapshot: Snapshot, draws: dict[Unknown, Array], rows: IntArray, rounding: float
 ) -> None:
     """Compares stored Deterministics and log-likelihoods, and looks for another model's variables."""
     posterior, model = group(trace, "posterior"), snapshot.model
@@ -160,7 +131,7 @@ def _check_derived(
         if array.shape[:2] != (posterior.sizes.get("chain", 1), posterior.sizes["draw"]):
             continue
         theirs = np.stack([array[divmod(row, array.shape[1])] for row in rows])
-        slack = 1e-4 if theirs.dtype == np.float32 else max(tolerance, 1e-6)
+        slack = 1e-4 if theirs.dtype == np.float32 else max(rounding, 1e-6)
         if theirs.shape != ours.shape or not np.allclose(
             theirs, ours, slack, slack, equal_nan=True
         ):

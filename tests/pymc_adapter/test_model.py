@@ -81,7 +81,10 @@ def test_fixed_bounds_are_declared_and_dependent_ones_are_not():
         ("truncated", mc.Observations(Y, measure="continuous")),
         ("custom_logp", mc.Observations(COUNTS)),
         ("custom_dist", mc.Observations(np.exp(Y), measure="continuous")),
-        ("censored_counts", mc.Observations(np.where(COUNTS < 4, COUNTS, 3), event=COUNTS < 4, measure="discrete")),
+        (
+            "censored_counts",
+            mc.Observations(np.where(COUNTS < 4, COUNTS, 3), event=COUNTS < 4, measure="discrete"),
+        ),
         (
             "censored",
             mc.Observations.intervals(
@@ -98,7 +101,9 @@ def test_observations_are_those_a_user_would_write(name, expected):
 
 def test_a_hurdles_zeros_cannot_be_ranked_against_densities():
     hurdle = PyMCModel(zoo.build("hurdle")).observations
-    assert "probability" in first_difference(hurdle, mc.Observations(Y.clip(0), measure="continuous"))
+    assert "probability" in first_difference(
+        hurdle, mc.Observations(Y.clip(0), measure="continuous")
+    )
 
 
 def test_floats_seen_by_a_poisson_are_identified_as_the_model_holds_them():
@@ -185,7 +190,7 @@ def test_partly_missing_rows_get_the_density_of_what_was_seen(nu):
         for row, seen in zip(data, ~np.isnan(data), strict=True)
         if seen.any()
     ]
-    assert_allclose(adapted.pointwise_data_loglik(theta), expected, rtol=1e-12)
+    assert_allclose(adapted.pointwise_data_loglik(theta), np.ravel(expected), rtol=1e-12)
     assert adapted.observations.labels.tolist() == ["0", "1", "3", "4", "5"]
 
 

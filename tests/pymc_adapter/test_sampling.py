@@ -30,7 +30,9 @@ def posterior(y):
 
 def exact_loo(y):
     rests = [posterior(np.delete(y, i)) for i in range(len(y))]
-    return np.array([stats.norm.logpdf(v, m, np.hypot(1, s)) for v, (m, s) in zip(y, rests, strict=True)])
+    return np.array(
+        [stats.norm.logpdf(v, m, np.hypot(1, s)) for v, (m, s) in zip(y, rests, strict=True)]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,9 @@ def adapted():
 def without_nutpie(monkeypatch):
     """As if nutpie were not installed; interpreted, to spare the compiler."""
     find_spec = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda n, *a: None if n == "nutpie" else find_spec(n, *a))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: None if n == "nutpie" else find_spec(n, *a)
+    )
     with pytensor.config.change_flags(mode=zoo.INTERPRETED):
         yield
 
@@ -75,7 +79,9 @@ def test_refits_leave_out_their_units(adapted):
 def test_kfold_is_the_closed_form(adapted):
     result = mc.BayesianAnalysis(adapted, seed=1).kfold(4, seed=1)
     rests = [posterior(DATA[result.folds != fold]) for fold in result.folds]
-    expected = [stats.norm.logpdf(y, m, np.hypot(1, s)) for y, (m, s) in zip(DATA, rests, strict=True)]
+    expected = [
+        stats.norm.logpdf(y, m, np.hypot(1, s)) for y, (m, s) in zip(DATA, rests, strict=True)
+    ]
     assert_allclose(result.pointwise, expected, atol=0.05)
 
 
@@ -85,7 +91,9 @@ def test_pymcs_own_nuts_serves_repeated_refits(without_nutpie, capfd):
     whole = adapted.sample(seed=1, chains=1, draws=500).values
     assert first.mean() == pytest.approx(posterior(DATA[10:])[0], abs=0.08)
     assert whole.mean() == pytest.approx(posterior(DATA)[0], abs=0.06)
-    assert_array_equal(adapted.sample(seed=1, chains=1, draws=500, held_out=np.arange(10)).values, first)
+    assert_array_equal(
+        adapted.sample(seed=1, chains=1, draws=500, held_out=np.arange(10)).values, first
+    )
     assert capfd.readouterr() == ("", "")
 
 

@@ -43,6 +43,8 @@ def batched_rule(node: Any) -> Rule | None:
         function = _matrix_product
     elif isinstance(op, (*_GATHERS, pt.basic.ExtractDiag)):
         return functools.partial(_gather, rule_by_draw(node), node)
+    elif type(getattr(op, "core_op", op)).__name__ in ("Cholesky", "SolveTriangular"):
+        return functools.partial(_triangular, rule_by_draw(node), getattr(op, "core_op", op))
     elif type(op).__name__ in _BY_NAME:
         function = functools.partial(_BY_NAME[type(op).__name__], op)
     elif isinstance(op, CheckAndRaise):
@@ -190,6 +192,19 @@ def _matrix_product(a: Any, b: Any) -> Any:
     if b.ndim == 3 and len(b) == 1:
         return _matrix_product(b.transpose(0, 2, 1), a.transpose(0, 2, 1)).transpose(0, 2, 1)
     return a @ b
+
+
+def _triangular(each_draw: Rule, op: Any, matrix: Any, *right: Any) -> Sequence[Any]:
+    """Cholesky factors, or solutions against one, for many small matrices in one call."""
+    if matrix.shape[-1] > _SHORT_AXIS or getattr(op, "unit_diagonal", False):
+        return each_draw(matrix, *right)
+    try:
+        if not right:
+            return (np.linalg.cholesky(matrix, upper=not op.lower),)
+        inverse = np.linalg.inv(np.tril(matrix) if op.lower else np.triu(matrix))
+    except np.linalg.LinAlgError:
+        return each_draw(matrix, *right)
+    return ((inverse @ right[0][..., None])[..., 0] if op.b_ndim == 1 else inverse @ right[0],)
 
 
 _GATHERS = tuple(

@@ -13,7 +13,13 @@ from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
-from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK, Rule, batch_of, batched_rule, rule_by_draw
+from modelcrit_pymc.evaluation.operations import (
+    PYTENSOR_LOCK,
+    Rule,
+    batch_of,
+    batched_rule,
+    rule_by_draw,
+)
 from modelcrit_pymc.evaluation.rewrites import Graph, cheaper, rebuilt, stabilised
 
 BATCH_VALUES = 2**17  # the size of the largest array in a batch, where one draw's is smaller
