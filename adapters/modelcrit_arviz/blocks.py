@@ -26,9 +26,13 @@ class LazyLoglik:
         netcdf: The file that the group is in. It is open only during a read, so it can be replaced.
     """
 
-    def __init__(self, dataset: Any, unit_dims: Mapping[str, Sequence[str]], netcdf: Path | None) -> None:
+    def __init__(
+        self, dataset: Any, unit_dims: Mapping[str, Sequence[str]], netcdf: Path | None
+    ) -> None:
         self._dataset, self._unit_dims, self._netcdf = dataset, unit_dims, netcdf
-        sizes = {name: math.prod(dataset.sizes[d] for d in dims) for name, dims in unit_dims.items()}
+        sizes = {
+            name: math.prod(dataset.sizes[d] for d in dims) for name, dims in unit_dims.items()
+        }
         self._spans = list(itertools.pairwise(itertools.accumulate(sizes.values(), initial=0)))
         self.shape = (dataset.sizes.get("chain", 1), dataset.sizes["draw"], sum(sizes.values()))
         largest = max(sizes, key=sizes.__getitem__)
@@ -45,10 +49,16 @@ class LazyLoglik:
     def _read(self, chains: slice, draws: slice, start: int, stop: int) -> NDArray[Any]:
         pieces: list[NDArray[Any]] = []
         with self._opened() as dataset:
-            for (name, dims), (first, last) in zip(self._unit_dims.items(), self._spans, strict=True):
+            for (name, dims), (first, last) in zip(
+                self._unit_dims.items(), self._spans, strict=True
+            ):
                 if start < last and first < stop:
-                    part = dataset.variables[name].isel(chain=chains, draw=draws, missing_dims="ignore")
-                    pieces += _flat_range(part, dims, max(start, first) - first, min(stop, last) - first)
+                    part = dataset.variables[name].isel(
+                        chain=chains, draw=draws, missing_dims="ignore"
+                    )
+                    pieces += _flat_range(
+                        part, dims, max(start, first) - first, min(stop, last) - first
+                    )
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=2)
 
     def _opened(self) -> Any:
@@ -59,7 +69,9 @@ class LazyLoglik:
             engine="h5netcdf",
             group="log_likelihood",
             cache=False,
-            drop_variables=[name for name in self._dataset.variables if name not in self._unit_dims],
+            drop_variables=[
+                name for name in self._dataset.variables if name not in self._unit_dims
+            ],
         )
 
     def _spot_values(self) -> list[bytes]:
@@ -67,7 +79,9 @@ class LazyLoglik:
         if any(self._dataset[name].chunks for name in self._unit_dims):
             return []
         last = slice(-1, None)
-        return [self._read(last, last, a, min(a + _SPOT_UNITS, b)).tobytes() for a, b in self._spans]
+        return [
+            self._read(last, last, a, min(a + _SPOT_UNITS, b)).tobytes() for a, b in self._spans
+        ]
 
     def _check_unchanged(self) -> None:
         try:

@@ -78,7 +78,9 @@ def _analysis(
         )
     unit_dims = {name: grid.dims for name, grid in zip(names, grids, strict=True)}
     loglik: Any = LazyLoglik(stored, unit_dims, netcdf)
-    if math.prod(loglik.shape) <= LOADED_VALUES or (len(names) == 1 and _is_matrix(like, grids[0].dims)):
+    if math.prod(loglik.shape) <= LOADED_VALUES or (
+        len(names) == 1 and _is_matrix(like, grids[0].dims)
+    ):
         loglik = loglik[:, :, :]
     return mc.BayesianAnalysis.from_loglik(
         loglik, draws=_draws(trace, like), observations=observations, **keywords

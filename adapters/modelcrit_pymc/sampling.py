@@ -47,7 +47,7 @@ class Sampler:
             density = total([log_prior, *scored, *(u.log_jacobian for u in space.unknowns)])
             pm.Potential("density", rebuilt(space.of_free([density]), stand_ins)[0])
             _, methods = assign_step_methods(self._model)
-            self._compiled = None
+            self._compiled: Any = None
             if list(methods) == [pm.NUTS] and importlib.util.find_spec("nutpie"):
                 import nutpie
 

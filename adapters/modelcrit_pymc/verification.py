@@ -38,7 +38,8 @@ def check_data(trace: Any, snapshot: Snapshot) -> None:
             continue
         else:
             i = int(same.argmin())
-            difference = f"has {theirs.flat[i]} at position {i} in the trace and {np.ravel(ours)[i]} in the model"
+            then, now = theirs.flat[i], np.ravel(ours)[i]
+            difference = f"has {then} at position {i} in the trace and {now} in the model"
         raise mc.InputError(f"{name!r} {difference}. {NOT_ITS_TRACE}")
 
 

@@ -4,9 +4,9 @@ The data are the eight schools of Rubin (1981): each one's estimated effect, and
 """
 
 import pymc as pm
-from modelcrit_pymc import from_pymc
 
 import modelcrit as mc
+from modelcrit_pymc import from_pymc
 
 SCHOOLS = {"school": list("ABCDEFGH")}
 EFFECTS = [28.0, 8, -3, 7, -1, 1, 18, 12]

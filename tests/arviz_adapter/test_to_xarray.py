@@ -5,11 +5,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
-from modelcrit_arviz import from_arviz, to_xarray
 from numpy.testing import assert_array_equal
+from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
 
 import modelcrit as mc
-from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
+from modelcrit_arviz import from_arviz, to_xarray
 
 TRACE = container(groups())
 

@@ -4,11 +4,11 @@ import bambi
 import numpy as np
 import pandas as pd
 import pytest
-from modelcrit_pymc import PyMCModel, from_pymc
 from numpy.testing import assert_allclose
+from tests.pymc_adapter import zoo
 
 import modelcrit as mc
-from tests.pymc_adapter import zoo
+from modelcrit_pymc import PyMCModel, from_pymc
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DATA = pd.DataFrame(

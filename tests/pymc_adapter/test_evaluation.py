@@ -8,14 +8,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from modelcrit_pymc import PyMCModel
-from modelcrit_pymc.evaluation.softplus import softplus
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph import Op
 from scipy import stats
+from tests.pymc_adapter import zoo
 
 import modelcrit as mc
-from tests.pymc_adapter import zoo
+from modelcrit_pymc import PyMCModel
+from modelcrit_pymc.evaluation.softplus import softplus
 
 every_model = pytest.mark.parametrize("name", zoo.BUILDERS)
 
@@ -165,7 +165,7 @@ def test_dependent_bounds_follow_the_values_of_their_parents():
 
 def test_a_python_likelihood_with_no_gradient_can_be_scored_and_maximised():
     class Residuals(Op):
-        itypes, otypes = [pt.dscalar], [pt.dvector]  # noqa: RUF012
+        itypes, otypes = [pt.dscalar], [pt.dvector]
 
         def perform(self, node, inputs, outputs):
             outputs[0][0] = stats.norm.logpdf(zoo.Y, inputs[0])

@@ -9,14 +9,14 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from modelcrit_arviz import from_arviz
-from modelcrit_pymc import from_pymc
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-
-import modelcrit as mc
 from tests.pymc_adapter import zoo
 from tests.pymc_adapter.zoo import X, Y, model_block
+
+import modelcrit as mc
+from modelcrit_arviz import from_arviz
+from modelcrit_pymc import from_pymc
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 

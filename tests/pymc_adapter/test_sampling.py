@@ -7,12 +7,12 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from modelcrit_pymc import PyMCModel, from_pymc
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from tests.pymc_adapter import zoo
 
 import modelcrit as mc
-from tests.pymc_adapter import zoo
+from modelcrit_pymc import PyMCModel, from_pymc
 
 DATA = stats.norm.ppf((np.arange(20) + 0.5) / 20, 1)
 
