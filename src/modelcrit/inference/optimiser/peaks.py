@@ -181,11 +181,12 @@ def _on_ridge(surface: Surface, point: Point, axes: Reach) -> Outcome:
     """Tells a kink from a bent ridge, by moving along the peak and climbing again."""
     narrow, wide = _widely(surface, point, NARROW), _widely(surface, point, 2.0)
     lines = np.vstack([elongation(narrow)[1], narrow.basis.T])
+    lengths = np.abs(_with_axes(point, axes).basis).sum(axis=1)
+    lines /= np.abs(lines[:, point.moving] / lengths[point.moving]).max(axis=1, keepdims=True)
     lines *= probes.reach(surface, point, lines).inside.min(axis=0)[:, None]
     falls = point.value - both_ways(surface, point.free, np.vstack([lines, lines / 3, lines / 9]))
     whole, third, ninth = np.maximum(falls.sum(axis=0), probes.GAIN).reshape(3, -1)
     flattest = int(np.argmax(whole / third))
-    lengths = np.abs(_with_axes(point, axes).basis).sum(axis=1)
     flat = probes.along(Cause.FLAT, lines[flattest], lengths)
     ends = [
         climb(surface, wide.holding(flat.coordinate).moved(free, surface.at(free)))
@@ -194,7 +195,7 @@ def _on_ridge(surface: Surface, point: Point, axes: Reach) -> Outcome:
     low, high = sorted(ends, key=lambda end: end.value)
     if high.value > point.value + 2 * LEVEL:
         return point.moved(high.free, high.value), []
-    if low.value < point.value < high.value - probes.GAIN:
+    if low.value < point.value < high.value - LEVEL / 10:
         return point, [probes.along(Cause.RUNAWAY, high.free - point.free, lengths)]
     # A parabola falls 9 times as far over 3 times the distance, and a quartic 81 times.
     ratios = np.array([whole / third, third / ninth])[:, flattest]

@@ -54,7 +54,8 @@ class Reach:
     @property
     def scale(self) -> Array:
         """About one standard error, from the side with more room."""
-        return self.inside.max(axis=0)  # type: ignore[no-any-return]
+        widest: Array = self.inside.max(axis=0)
+        return widest
 
 
 def reach(surface: Surface, point: Point, directions: Array) -> Reach:
