@@ -200,3 +200,16 @@ def test_a_built_in_normal_with_an_outlier():
     assert fit.repaired_looic.reliable
     assert fit.repaired_looic.pointwise[-1] == pytest.approx(exact, abs=0.05)
     assert fit.kfold(30).pointwise[-1] == pytest.approx(exact, abs=0.05)
+
+
+def test_a_built_in_shifted_exponential_with_an_edge_unit():
+    y = np.append(0.4, 1 + stats.expon.ppf((np.arange(19) + 0.5) / 19))
+    model = mc.DistributionModel(
+        "generalised-pareto",
+        y,
+        fixed={"shape": 0, "scale": 1},
+        prior={"location": stats.uniform(-100, 200)},
+    )
+    result = mc.BayesianAnalysis(model, seed=1).repaired_looic
+    assert (result.reliable, result.method[0]) == (True, "refit")
+    assert result.pointwise[0] == pytest.approx(np.log(19 / 20) - 19 * (y[1] - y[0]), abs=0.05)
