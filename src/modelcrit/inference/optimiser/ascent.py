@@ -9,6 +9,7 @@ from modelcrit.inference.optimiser.curvature import (
     Curvature,
     both_ways,
     elongation,
+    grain,
     measure,
     scaled,
 )
@@ -196,9 +197,8 @@ def over_kinks(surface: Surface, point: Point) -> Point:
     from scipy.optimize import minimize
 
     k, nudges = len(point.moving), np.random.default_rng(0)
-    grain = np.abs(np.linalg.pinv(point.basis)) @ np.spacing(np.abs(point.free))
     for attempt in range(6):
-        loss = _Loss(surface, point, 1.0, step=max(1e-7, 10 * grain.max()))
+        loss = _Loss(surface, point, 1.0, step=max(1e-7, 10 * grain(point)))
         # From a crease itself it can learn nothing, so it starts a little way off.
         start = nudges.normal(size=k) * 0.1 / np.sqrt(k)
         options = {"maxiter": min(60 * k, 1500), "ftol": 1e-9}

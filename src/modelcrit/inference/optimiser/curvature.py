@@ -67,6 +67,8 @@ def measure(surface: Surface, point: Point, width: float, precise: bool) -> Curv
     """The curvature at `point`, whose value is measured anew. `precise` also doubles the steps."""
     k, centre = len(point.moving), point.free
     width = _clear_of_rounding(width, point.value)
+    if precise:  # large offsets round the model's own arithmetic, and longer steps dilute that
+        width = max(width, min(1e3 * math.sqrt(grain(point)), 4 * NARROW))
     steps = width * point.basis.T
     if precise:  # steps that survive rounding, for data such as 1e9 + z
         steps = np.where((exact := centre + steps - centre) == 0, steps, exact)
@@ -164,6 +166,15 @@ def elongation(point: Point) -> tuple[float, Array]:
     rows = point.basis[point.moving]
     _, sizes, directions = np.linalg.svd(rows / np.abs(rows).max(axis=1, keepdims=True))
     return float(sizes[0] / sizes[-1]), point.basis @ directions[0]
+
+
+def grain(point: Point) -> float:
+    """The spacing of floating-point numbers round the point, in standard errors."""
+    try:
+        inverse = np.linalg.inv(point.basis[point.moving])
+    except np.linalg.LinAlgError:
+        return 1.0
+    return float((np.abs(inverse) @ np.spacing(np.abs(point.free[point.moving]))).max())
 
 
 def _clear_of_rounding(width: float, value: float) -> float:
