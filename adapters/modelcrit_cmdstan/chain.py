@@ -33,7 +33,7 @@ class Chain(StanCsv):
             self.skip, self.n_draws = (source.skip, source.n_draws) if source else self._extent()
         except KeyError:
             self.refuse(
-                "lacks CmdStan's leading comments ('# method = sample', ...), which tell warm-up "
+                "does not start with CmdStan's comments ('# method = ...'), which tell warm-up "
                 f"from draws and a whole file from a cut one. {ORIGINAL} For a table of your own, "
                 "use BayesianAnalysis.from_loglik."
             )

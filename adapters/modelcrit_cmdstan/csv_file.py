@@ -20,6 +20,7 @@ from modelcrit_cmdstan.columns import Variables, find_variables
 BLOCK_CHARACTERS = 2**20
 ORIGINAL = "Use the file as CmdStan wrote it."
 RERUN = "The run was stopped, or the file copied in part. Copy it again, rerun it, or leave it out."
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]{3,}[!?,]")
 
 
 def lines(path: Path) -> Iterator[str]:
@@ -84,7 +85,7 @@ class StanCsv:
         self.comments = []
         body = itertools.dropwhile(lambda line: line.startswith("#"), lines(self.path))
         for line in itertools.islice(body, 1, None):
-            if line.startswith("#"):
+            if line.startswith("#") and not _SPREADSHEET_ERROR.match(line):
                 self.comments.append(line)
             elif line.endswith("\n"):
                 yield line

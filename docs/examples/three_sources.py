@@ -62,7 +62,7 @@ class HeavyTailedParabola(mc.IModel):
         mc.Parameter("beta", shape=3, prior=stats.norm(0, 10)),
         mc.Parameter("sigma", lower=0, prior=stats.halfnorm(scale=5)),
     )
-    observations = mc.Observations(y)
+    observations = mc.Observations(y, measure="continuous")
     vectorized = True
 
     def pointwise_data_loglik(self, theta):

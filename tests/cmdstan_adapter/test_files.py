@@ -124,12 +124,13 @@ def last_row_end(content):
         (lambda c: c[:300], "truncated"),
         (lambda c: b"", "truncated"),
         (lambda c: c + c[c.index(b"# Adaptation") :], "has 2,000 draws"),
-        (lambda c: re.sub(rb"(?m)^#.*\n", b"", c), "lacks CmdStan's leading comments"),
+        (lambda c: re.sub(rb"(?m)^#.*\n", b"", c), "does not start with CmdStan's comments"),
         (lambda c: re.sub(rb"(?m)^(#.*)$", rb"\1,,,,", c), "spreadsheet"),
         (lambda c: c.replace(b",", b";"), "spreadsheet"),
         (lambda c: c.replace(b",", b"\t"), "spreadsheet"),
         (lambda c: c[: last_row_end(c)] + b".5" + c[last_row_end(c) :], "not a number"),
         (lambda c: c[: last_row_end(c)] + b",5" + c[last_row_end(c) :], "31 values in row 999"),
+        (lambda c: re.sub(rb"\n-[\d.]+,", b"\n#NAME?,", c, count=1), "spreadsheet"),
         (lambda c: c.decode().encode("utf-16"), "UTF-16"),
         (lambda c: c.replace(b"= regression_model", b"= other_model"), "differ in their model"),
         (lambda c: c.replace(b"sigma", b"tau"), "differ in their columns"),
@@ -212,8 +213,8 @@ def test_matrices_are_in_c_order_beside_tuples_and_complex_numbers():
 @pytest.mark.parametrize("method", ["pathfinder", "laplace_sample", "variational"])
 def test_approximations_are_flagged(data, method, tmp_path):
     program = compiled("regression")
-    options = {"require_converged": False} if method == "variational" else {}
-    fit = getattr(program, method)(data, seed=1, **options)
+    options = {"variational": {"require_converged": False}, "laplace_sample": {"jacobian": False}}
+    fit = getattr(program, method)(data, seed=1, **options.get(method, {}))
     for analysis in (from_cmdstan(fit), from_cmdstan(fit, program, data)):
         assert_reads(analysis, fit)
         assert not analysis.looic.reliable
