@@ -121,7 +121,9 @@ class Ledger:
                 continue
             estimate, doubts = found
             self.n_refits += unit not in alone
-            if math.isfinite(estimate.value) and estimate.error <= self.errors[unit]:
+            # With no known error on either side, a loose match beats a bridge over a wide gap.
+            blind = self.errors[unit] == math.inf and self.method[unit] != "moment matching"
+            if estimate.error < self.errors[unit] or (blind and math.isfinite(estimate.value)):
                 self._record(unit, estimate, "refit")
             if doubts:
                 self.problems[f"The refit cannot be trusted. {' '.join(doubts)}"].append(unit)
@@ -132,7 +134,7 @@ class Ledger:
         jobs = {}
         for unit in units:
             sample = self.samples.get(unit)
-            jobs[sample.held_out.tobytes() if sample else b"", unit] = (sample, unit)
+            jobs[(sample or refitter.full).key, unit] = (sample, unit)
         results = run_once(self.fit, refitter, title, work, jobs)
         return [(unit, result) for (_, unit), result in results.items()]
 

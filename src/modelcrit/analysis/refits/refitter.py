@@ -6,6 +6,7 @@ of the one without; either reaches the other by moment matching, or else by a re
 
 import hashlib
 import math
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -28,7 +29,7 @@ _MISMATCH = (
 )
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Sample:
     """(chain, draw, p) draws of the posterior without the units `held_out`.
 
@@ -45,6 +46,11 @@ class Sample:
     @property
     def flat(self) -> Array:
         return self.draws.reshape(-1, self.draws.shape[2])
+
+    @cached_property
+    def key(self) -> bytes:
+        """Names the posterior among finished work."""
+        return self.held_out.tobytes()
 
     def other_held_out(self, unit: int) -> IntArray:
         """What the posterior on the other side of `unit` holds out."""
