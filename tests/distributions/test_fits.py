@@ -122,6 +122,10 @@ def test_discrete_scipy_families():
     x = np.random.default_rng(0).binomial(12, 0.3, 50)
     fit = pickle.loads(pickle.dumps(mle(stats.binom, x, fixed={"n": 12})))
     assert fit.theta == pytest.approx([12, x.mean() / 12])
+    spread = random_sample("negative-binomial", 50)
+    assert mle(stats.nbinom, spread).loglik == pytest.approx(
+        mle("negative binomial", spread).loglik
+    )
     assert mle(stats.poisson, x).loglik == pytest.approx(mle("poisson", x).loglik)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from modelcrit.arrays import Array, IntArray
 from modelcrit.distributions.families.family import Family
 from modelcrit.distributions.families.special import Values
-from modelcrit.distributions.uncertain import UncertainRecord
+from modelcrit.distributions.uncertain import UncertainRecords
 from modelcrit.errors import InputError, count, listing
 from modelcrit.model.evaluator import check_observations
 from modelcrit.model.observations import Kind, Observations
@@ -118,7 +118,7 @@ class Likelihood:
         x, each = data.values[units], np.arange(len(units))
         if kind == Kind.UNCERTAIN:
             assert data.errors is not None
-            return _Part(self._uncertain, ([UncertainRecord(e) for e in data.errors[units]],)), each
+            return _Part(self._uncertain, (UncertainRecords(data.errors[units]),)), each
         if kind == Kind.THRESHOLD:
             return _Part(self._groups, (x, data.below[units], data.above[units])), each
         if kind == Kind.INTERVAL:
@@ -147,8 +147,8 @@ class Likelihood:
                 terms += np.where(number > 0, number * tail(x, *theta), 0)
         return terms
 
-    def _uncertain(self, records: list[UncertainRecord], *theta: Array) -> Values:
-        return np.stack([record.term(self.family, *theta) for record in records], axis=1)
+    def _uncertain(self, records: UncertainRecords, *theta: Array) -> Values:
+        return records.terms(self.family, *theta)
 
     def __call__(self, thetas: Array) -> Array:
         """(m, p) to (m, n), with -inf where a record or a parameter is impossible."""

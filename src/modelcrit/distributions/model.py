@@ -80,6 +80,11 @@ class DistributionModel(IModel):
     def parameters(self) -> tuple[Parameter, ...]:
         return self._parameters
 
+    @property
+    def batch_size(self) -> int | None:
+        """Each uncertain record has a cost per call, which large batches spread."""
+        return None if self.observations.errors is None else 1024
+
     @lazy
     def _likelihood(self) -> Likelihood:
         return Likelihood(self.family, self.observations)

@@ -1,5 +1,8 @@
 """The term of a record measured with error: the log of the integral of two densities' product."""
 
+import itertools
+from collections.abc import Iterable
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,52 +13,108 @@ from modelcrit.distributions.families.family import Family
 from modelcrit.distributions.families.special import Values, gauss_legendre, log_sum_exp
 from modelcrit.model.parameter import quantiles
 
-STEP = 0.25
-SCORES = np.arange(-36, 37) * STEP
-WEIGHTS = STEP * np.exp(-(SCORES**2) / 2) / np.sqrt(2 * np.pi)
+STEPS = (1 / 4, 1 / 16, 1 / 64)  # of the trapezoid rules, in a record's normal scores
+LAST_SCORE = 9
 TOLERANCE = 1e-10
-MOST_HALVINGS = 120
+MOST_ROUNDS = 120
 MOST_PANELS = 400  # for one parameter vector at one time; more means that only rounding is left
+NODES_AT_ONCE = 2**15
 ROWS_AT_ONCE = 256
 
 
-class UncertainRecord:
-    """Integrates a family's density against the record's own, for batches of parameters."""
+@cache
+def _trapezoid(step: float) -> tuple[Array, Array]:
+    """The scores, and as columns the weights of the rule and of four measures of its error.
 
+    The rule converges geometrically for a smooth integrand. It has converged if the integrand has
+    no wave near the highest frequency that the nodes can show, and vanishes at both ends.
+    """
+    k = np.arange(-LAST_SCORE / step, LAST_SCORE / step + 1)
+    weights = step * np.exp(-((k * step) ** 2) / 2) / np.sqrt(2 * np.pi)
+    phase = 0.94 * np.pi * k
+    patterns = [np.ones(len(k)), np.cos(phase), np.sin(phase), k == k[0], k == k[-1]]
+    return k * step, weights[:, None] * np.column_stack(patterns)
+
+
+def _by_trapezoid(family: Family, nodes: Array, step: float, *theta: Array) -> Array:
+    """(k, nodes) and columns of m parameters to (m, k), with NaN where the rule is in doubt."""
+    rows = len(theta[0])
+    values, width = np.empty((rows, len(nodes))), max(NODES_AT_ONCE // nodes.shape[1], 1)
+    height = max(width // len(nodes), 1)
+    for i, j in itertools.product(range(0, rows, height), range(0, len(nodes), width)):
+        columns = (column[i : i + height, :, None] for column in theta)
+        logs = family.logpdf(nodes[j : j + width], *columns)
+        top = logs.max(axis=-1)
+        sums = np.exp(logs - top[..., None]) @ _trapezoid(step)[1]
+        settled = np.abs(sums[..., 1:]).sum(axis=-1) < 5 * TOLERANCE * sums[..., 0]
+        values[i : i + height, j : j + width] = np.where(
+            settled, top + np.log(sums[..., 0]), np.nan
+        )
+    return values
+
+
+class UncertainRecords:
+    """Integrates a family's density against each record's own, for batches of parameters."""
+
+    def __init__(self, errors: Iterable[Any]) -> None:
+        self._records = [_Record(error) for error in errors]
+        self._nodes = np.array([record.nodes(STEPS[0]) for record in self._records])
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def terms(self, family: Family, *theta: Array) -> Array:
+        """Each parameter is a column with m rows. Returns (m, records)."""
+        values = _by_trapezoid(family, self._nodes, STEPS[0], *theta)
+        hard = np.isnan(values)
+        for j in np.flatnonzero(hard.any(axis=0)):
+            rows = hard[:, j]
+            values[rows, j] = self._records[j].refined(family, *(column[rows] for column in theta))
+        return values
+
+
+class _Record:
     def __init__(self, error: Any) -> None:
         self._error = error
-        upper_quantile = error.iccdf if hasattr(error, "iccdf") else error.isf
-        tail = special.ndtr(-np.abs(SCORES))
-        self._ends = np.array(error.support(), dtype=float)
-        with np.errstate(all="ignore"):
-            self._nodes = np.where(SCORES < 0, quantiles(error, tail), upper_quantile(tail))
-        middle = len(SCORES) // 2
-        reach = (self._nodes[middle + 4] - self._nodes[middle - 4]) * 8.0 ** np.arange(1, 16)
-        cuts = [self._nodes[middle % 6 :: 6], self._nodes[middle] + [reach, -reach], self._ends]
-        inside = np.clip(np.concatenate(cuts, axis=None), *self._ends)
-        self._cuts = np.unique(inside[np.isfinite(inside)])
+        self._nodes: dict[float, Array] = {}
 
-    def term(self, family: Family, *theta: Array) -> Array:
-        """Each parameter is a column with m rows. Returns (m,)."""
-        # The trapezoid rule in the record's normal scores converges geometrically where the
-        # family's density is smooth on their scale, so the rule with every other node checks it.
-        heights = family.logpdf(self._nodes, *theta)
-        top = heights.max(axis=1)
-        terms = np.exp(heights - top[:, None]) * WEIGHTS
-        total = terms.sum(axis=1)
-        error = np.abs(2 * terms[:, ::2].sum(axis=1) - total) + terms[:, 0] + terms[:, -1]
-        values: Array = top + np.log(total)
-        hard = np.flatnonzero(~(error < 5 * TOLERANCE * total))
+    def nodes(self, step: float) -> Array:
+        if step not in self._nodes:
+            error, scores = self._error, _trapezoid(step)[0]
+            upper_quantile = error.iccdf if hasattr(error, "iccdf") else error.isf
+            tail = special.ndtr(scores[scores <= 0])
+            with np.errstate(all="ignore"):
+                self._nodes[step] = np.append(quantiles(error, tail), upper_quantile(tail[-2::-1]))
+        return self._nodes[step]
+
+    @cached_property
+    def _cuts(self) -> Array:
+        nodes, ends = self.nodes(STEPS[0]), np.array(self._error.support(), dtype=float)
+        middle = len(nodes) // 2
+        reach = (nodes[middle + 4] - nodes[middle - 4]) * 8.0 ** np.arange(1, 16)
+        cuts = [nodes[middle % 6 :: 6], nodes[middle] + [reach, -reach], ends]
+        inside = np.clip(np.concatenate(cuts, axis=None), *ends)
+        return np.unique(inside[np.isfinite(inside)])
+
+    def refined(self, family: Family, *theta: Array) -> Array:
+        """By finer trapezoid rules, and adaptively for the rows where those fail too."""
+        values = np.full(len(theta[0]), np.nan)
+        hard = np.arange(len(values))
+        for step in STEPS[1:]:
+            columns = (column[hard] for column in theta)
+            values[hard] = _by_trapezoid(family, self.nodes(step)[None], step, *columns)[:, 0]
+            if not len(hard := np.flatnonzero(np.isnan(values))):
+                break
         for start in range(0, len(hard), ROWS_AT_ONCE):
             rows = hard[start : start + ROWS_AT_ONCE]
             values[rows] = self._adaptive(family, *(column[rows] for column in theta))
         return values
 
     def _adaptive(self, family: Family, *theta: Array) -> Array:
-        """Halves panels until each is exact enough or too small to count."""
+        """Splits panels until each is exact enough or too small to count."""
         row, low, high = self._first_panels(family, *theta)
         total = np.full(len(theta[0]), -np.inf)
-        for halvings in range(MOST_HALVINGS + 1):
+        for round_ in range(MOST_ROUNDS + 1):
             value, error = self._panels(family, low, high, *(column[row] for column in theta))
             so_far = total.copy()
             np.logaddexp.at(so_far, row, value)
@@ -63,12 +122,14 @@ class UncertainRecord:
             # Far out, the logs themselves have fewer digits after the point.
             allowed = so_far + np.log(TOLERANCE + 1e-14 * np.abs(so_far))
             split = (error > allowed[row]) & (low < middle) & (middle < high)
-            split &= (np.bincount(row)[row] < MOST_PANELS) & (halvings < MOST_HALVINGS)
+            split &= (np.bincount(row)[row] < MOST_PANELS) & (round_ < MOST_ROUNDS)
             np.logaddexp.at(total, row[~split], value[~split])
             if not split.any():
                 break
-            row, middle = np.tile(row[split], 2), middle[split]
-            low, high = np.append(low[split], middle), np.append(middle, high[split])
+            # With few panels, the time goes to each round's fixed cost, so take fewer rounds.
+            pieces = 8 if np.count_nonzero(split) < 64 else 2
+            cuts = np.linspace(low[split], high[split], pieces + 1)
+            row, low, high = np.tile(row[split], pieces), cuts[:-1].ravel(), cuts[1:].ravel()
         return total
 
     def _first_panels(self, family: Family, *theta: Array) -> tuple[IntArray, Array, Array]:

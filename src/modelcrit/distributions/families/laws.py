@@ -83,9 +83,15 @@ def bent(function: Formula, k: Values, z: Values) -> Values:
 
 
 def _kappa_logcdf(y: Values, h: Values) -> Values:
-    t = np.log(np.abs(h)) - y
-    values = np.where(h > 0, log1mexp(np.minimum(t, 0)), softplus(t)) / h
-    return patched(values, t < 2 * LOG_EPSILON, lambda y: -np.exp(-y), y)
+    def in_logs(y: Values, h: Values) -> Values:
+        t = np.log(np.abs(h)) - y
+        return np.where(h > 0, log1mexp(np.minimum(t, 0)), softplus(t)) / h
+
+    gumbel = -np.exp(-y)
+    product = h * gumbel  # it cancels against 1 near the lower end, or overflows
+    return patched(
+        bent(np.log1p, h, gumbel), (product < -0.99) | (product == np.inf), in_logs, y, h
+    )
 
 
 def _kappa_logpdf(y: Values, h: Values) -> Values:

@@ -55,12 +55,13 @@ def _shapes(source: Any) -> tuple[Slot, ...]:
         source, "_shape_info"
     ):  # a user's subclass, whose shapes SciPy takes as positive
         return tuple(Slot(name) for name in (source.shapes or "").replace(",", " ").split())
+    real = source.name == "nbinom"  # its n is declared whole, but any size works
     return tuple(
         Slot(
             shape.name,
             float(shape.endpoints[0]),
             float(shape.endpoints[1]),
-            whole=shape.integrality,
+            whole=shape.integrality and not real,
         )
         for shape in source._shape_info()
     )
