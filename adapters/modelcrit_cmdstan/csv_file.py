@@ -17,7 +17,7 @@ from modelcrit.arrays import Array, IntArray
 from modelcrit.errors import require
 from modelcrit_cmdstan.columns import Variables, find_variables
 
-BLOCK_CHARACTERS = 2**20
+BLOCK_CHARACTERS = 2**19
 ORIGINAL = "Use the file as CmdStan wrote it."
 RERUN = "The run was stopped, or the file copied in part. Copy it again, rerun it, or leave it out."
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]{3,}[!?,]")

@@ -18,7 +18,7 @@ def units_in_bounds(program: Program, outcomes: Mapping[str, Array]) -> set[int]
     found = set()
     for side, bound in _bounds(program):
         parts = [part for part in program.constants.parts(bound) if part.names]
-        values = []
+        values: list[float] = []
         for part in parts:
             with contextlib.suppress(Unsupported):
                 value = program.constants.evaluate(part)

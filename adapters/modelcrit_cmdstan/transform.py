@@ -111,7 +111,7 @@ class StanTransform:
         return _joined(self._forward(free)[0].values(), free)
 
     def log_jacobian(self, free: Array, /) -> Array:
-        return _joined(self._forward(free)[1].values(), free).sum(axis=-1)  # type: ignore[no-any-return]
+        return np.asarray(_joined(self._forward(free)[1].values(), free).sum(axis=-1))
 
     @np.errstate(all="ignore")
     def to_free(self, theta: Array, /) -> Array:

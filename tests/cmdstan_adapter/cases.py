@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from cmdstanpy import CmdStanModel
 from tests.cmdstan_adapter.toolchain import compiled
 
 
@@ -75,4 +74,4 @@ def with_source(name, folder, old, new):
     file.write_text(text.replace(old, new))
     executable = shutil.copy(program.exe_file, folder)
     os.utime(file, (0, 0))  # so that nothing is compiled
-    return CmdStanModel(stan_file=file, exe_file=executable)
+    return type(program)(stan_file=file, exe_file=executable)
