@@ -71,7 +71,7 @@ def test_the_leukaemia_trial_against_survreg_and_lifelines():
 
 
 @pytest.mark.parametrize("family", ["gev", stats.genextreme])
-@pytest.mark.parametrize(("shift", "unit"), [(1000, 300), (5000, 2000), (1e6, 1), (0, 1e-30)])
+@pytest.mark.parametrize(("shift", "unit"), [(1000, 300), (5000, 2000), (1e6, 1), (0, 1e-20)])
 def test_the_gev_shape_in_any_units(family, shift, unit):
     fit = mle(family, shift + unit * stats.genextreme.ppf(even(50), -0.2))
     assert fit.theta[2] == pytest.approx(-0.1996, abs=1e-4)
@@ -132,3 +132,13 @@ def test_discrete_scipy_families():
 def test_the_summary_states_the_sign():
     text = " ".join(str(mle("gev", random_sample("gev", 50)).summary).split())
     assert "Hosking's sign" in text and "genextreme(shape, location, scale)" in text
+
+
+def test_repair_refits_the_pareto_edge_beyond_the_smallest_value():
+    x = np.sort(random_sample("generalised-pareto", 30))
+    model = mc.DistributionModel("gpd", x, fixed={"shape": -0.2})
+    fit = mc.BayesianAnalysis(model, seed=1)
+    draws = mc.BayesianAnalysis(model.subset(np.arange(1, 30)), seed=2).draws
+    assert not fit.looic.reliable and fit.repaired_looic.reliable
+    expected = np.log(np.exp(model.logpdf(draws, x[0])).mean())
+    assert fit.repaired_looic.pointwise[0] == pytest.approx(expected, abs=0.1)

@@ -76,6 +76,11 @@ def test_constant_data_cannot_scale_a_prior():
         _ = mc.BayesianAnalysis(mc.DistributionModel("normal", [3.0] * 10)).draws
 
 
+def test_data_censored_on_one_side_are_said_to_show_the_prior():
+    model = mc.DistributionModel("weibull", mc.Observations([1, 2, 3], event=[0, 0, 0]))
+    assert "mostly shows the prior" in mc.BayesianAnalysis(model, seed=1).summary.notes[-1]
+
+
 def quadrature(fit):
     """The posterior's grid of theta and weights, laid over the region that the draws suggest."""
     transform = fit.evaluator.transform(within_prior=True)

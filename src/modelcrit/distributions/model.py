@@ -177,7 +177,14 @@ class DistributionModel(IModel):
             for p in self._parameters
             if p.name in self._prior.weak_names
         ]
-        return (*notes, *[f"Weak prior, for Bayesian fits: {'; '.join(weak)}."] * bool(weak))
+        if weak:
+            notes.append(f"Weak prior, for Bayesian fits: {'; '.join(weak)}.")
+            kinds = self.observations.kind
+            if any((kinds == kind).all() for kind in (Kind.RIGHT_CENSORED, Kind.LEFT_CENSORED)):
+                notes.append(
+                    "Every value is censored on one side, so a fit mostly shows the prior."
+                )
+        return tuple(notes)
 
     def logpdf(self, theta: ArrayLike, x: ArrayLike) -> Array:
         """The log density or mass. Like the methods below, it maps (..., p) to (..., *x.shape)."""

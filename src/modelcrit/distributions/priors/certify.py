@@ -14,6 +14,7 @@ from modelcrit.model.abilities import Guarantees
 from modelcrit.model.observations import Kind, Observations
 
 _REMEDY = "Use prior='weak', or give proper priors of your own."
+_ALTERNATIVE = "prior='weak' needs no certificate."
 
 
 def certify(prior: Prior, data: Observations, evidence: Evidence, rough: Array) -> Guarantees:
@@ -35,8 +36,8 @@ def _objective(prior: Prior, route: Route, evidence: Evidence) -> Guarantees:
         need = f"No data are known to give a proper posterior under {subject}."
     claims: dict[str, Any] = {
         "why": {
-            "proper_posterior": f"{need} {_REMEDY}",
-            "proper_training": f"{need} {_REMEDY}",
+            "proper_posterior": f"{need} {_ALTERNATIVE}",
+            "proper_training": f"{need} {_ALTERNATIVE}",
             "finite_means": f"{route.means.words} under {subject}." if route.means.words else need,
         }
     }
