@@ -62,9 +62,10 @@ def test_a_logistic_regression_matches_quadrature():
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_hierarchical_model_matches_quadrature(centred):
     model = Schools(with_outlier(8, n=7), centred=centred)
-    # Every unit has its own parameter, and k is often under 0.7 by chance alone.
-    result = assert_last_term_is_right(model, ["refit"], k_threshold=0.3)
+    result = assert_last_term_is_right(model, ["refit"])
     assert result.reliable
+    # One k is under 0.7 by chance alone, and its PSIS term is 0.26 too high.
+    assert result.k_threshold == 0.5 < result.pareto_k.min() < 0.7
     np.testing.assert_allclose(result.pointwise, exact_terms(model), atol=0.05)
     assert abs(result.elpd - exact_terms(model).sum()) < 3 * result.mcse
 
