@@ -2,9 +2,9 @@
 
 import copy
 import pickle
-import subprocess
-import sys
+from functools import partial
 
+import distributed
 import numpy as np
 import pymc as pm
 import pytensor
@@ -16,7 +16,7 @@ from tests.pymc_adapter.zoo import X, Y, model_block
 
 import modelcrit as mc
 from modelcrit_arviz import from_arviz
-from modelcrit_pymc import from_pymc
+from modelcrit_pymc import PyMCModel, from_pymc
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 
@@ -212,10 +212,11 @@ def test_a_float32_fit_is_accepted():
     assert fit.waic.estimate == pytest.approx(expected.waic.estimate, rel=1e-6)
 
 
-def test_an_analysis_reaches_another_process(fitted):
-    fit = from_pymc(*fitted)
-    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).dic.estimate)"
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=pickle.dumps(fit), capture_output=True, check=True
-    )
-    assert float(done.stdout) == pytest.approx(fit.dic.estimate, rel=1e-12)
+def test_models_reach_a_dask_worker_in_another_process(fitted):
+    custom = PyMCModel(zoo.build("custom_logp"))  # its logp is a local function
+    draws = zoo.scattered(custom, (2, 100), 0.1)
+    with distributed.Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        for analyse in (partial(from_pymc, *fitted), partial(mc.BayesianAnalysis, custom, draws)):
+            remote = analyse(executor=client)
+            assert_allclose(remote.looic.pointwise, analyse().looic.pointwise, rtol=1e-12)
+    assert pickle.loads(pickle.dumps(remote)).dic.estimate == remote.dic.estimate
