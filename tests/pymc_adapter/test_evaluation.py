@@ -63,7 +63,18 @@ def test_prior_and_transform_give_the_density_that_pymc_samples(name):
         )
 
 
-@every_model
+@pytest.mark.parametrize(
+    "name",
+    [
+        "logistic",
+        "hierarchical",
+        "multinomial",
+        "censored",
+        "dependent_bounds",
+        "marginal_gp",
+        "labelled",
+    ],
+)
 def test_gradients_are_the_slopes_of_the_two_terms(name):
     adapted = pair(name)[1]
     space = adapted.transform

@@ -17,7 +17,15 @@ from pytensor.tensor.shape import SpecifyShape
 Graph: TypeAlias = Any  # a PyTensor variable, with all that it is computed from
 
 # These serve compiled code, and hide the plain operations that NumPy has.
-_FOR_COMPILERS = ("fusion", "add_mul_fusion", "inplace", "BlasOpt", "cxx_only", "uncanonicalize")
+_FOR_COMPILERS = (
+    "fusion",
+    "add_mul_fusion",
+    "inplace",
+    "BlasOpt",
+    "cxx_only",
+    "uncanonicalize",
+    "local_pow_to_nested_squaring",
+)
 
 
 def rebuilt(
