@@ -6,7 +6,7 @@ import sys
 import tempfile
 import warnings
 
-from tests.benchmarks.harness import Row, main, seconds
+from tests.benchmarks.harness import Row, main, process_peak_megabytes, seconds
 from tests.cmdstan_adapter.cases import regression_data
 from tests.cmdstan_adapter.toolchain import compiled
 
@@ -82,6 +82,4 @@ if __name__ == "__main__":
     else:
         warnings.simplefilter("ignore")
         globals()[sys.argv[1]](sys.argv[2])
-        # Not getrusage, whose peak is inherited from the parent.
-        with open("/proc/self/status") as status:
-            print(next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1e3)
+        print(process_peak_megabytes())

@@ -1,6 +1,5 @@
 """Time and resident memory as n grows, on each route. `--full` goes on to a 32 GB matrix."""
 
-import resource
 import subprocess
 import sys
 import tempfile
@@ -8,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tests.benchmarks.harness import Row, main
+from tests.benchmarks.harness import Row, main, process_peak_megabytes
 from tests.models import SubsettableMean, VectorisedMean
 
 import modelcrit as mc
@@ -31,7 +30,7 @@ def measure(route, n, path):
     else:
         fit = mc.BayesianAnalysis(model, model.exact_draws(), progress=False)
     assert fit.looic.available
-    print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+    print(time.perf_counter() - start, process_peak_megabytes())
 
 
 def write_matrix(path, n):

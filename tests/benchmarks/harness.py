@@ -5,6 +5,8 @@ A benchmark is a module `bench_*.py` with a generator `rows()` that yields `Row`
 generation of ArviZ and PyMC.
 """
 
+import ctypes
+import gc
 import threading
 import time
 import warnings
@@ -61,6 +63,8 @@ def extra_megabytes(work):
         while not done.wait(0.005):
             seen.append(resident())
 
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or glibc reuses what a warm-up freed, and nothing rises
     seen = [resident()]
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -70,6 +74,14 @@ def extra_megabytes(work):
         done.set()
         watcher.join()
     return (max(seen) - seen[0]) / 1e6
+
+
+def process_peak_megabytes():
+    """This process's greatest resident memory. That of getrusage is inherited from the parent."""
+    with open("/proc/self/status") as status:
+        return (
+            next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
+        )
 
 
 def main(rows):
