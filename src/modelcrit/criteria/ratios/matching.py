@@ -63,7 +63,7 @@ def moment_match(source: LogDensity, draws: Array, target: LogDensity) -> Estima
     # Most samples of a heavy tail understate its variance. So add the weight to be expected past
     # the largest, and widen the error of a loose match, which may have missed some of the target.
     unseen = (weights.max() - 1) / len(weights) / (1 - k)
-    return Estimate.checked(value, math.sqrt(variance_of_mean(weights) + unseen**2) / share)
+    return Estimate.checked(value, math.sqrt(variance_of_mean(weights) + unseen**2) / share**2)
 
 
 def _steps(source: LogDensity, draws: Array, target: LogDensity) -> list[Warp] | None:
