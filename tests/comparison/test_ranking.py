@@ -208,6 +208,7 @@ def test_repaired_and_plain_loo_stand_in_one_table():
     repaired = RepairedLOO.from_pointwise(plain.pointwise - 0.1, plain.pointwise_p, model="fixed")
     for criterion in (None, "looic", "repaired_looic"):
         assert mc.compare([repaired, plain], criterion)["fixed"].delta == pytest.approx(40)
+    assert mc.compare([repaired, repaired]).title == "repaired LOOIC"
 
 
 def test_an_unavailable_model_is_listed_last_without_weight():

@@ -103,7 +103,8 @@ def choose_criterion(entries: Mapping[str, Entry], asked: str | None) -> str:
         (criterion,) = defaults
     else:
         computed = (entry for entry in entries.values() if not isinstance(entry, Analysis))
-        criterion = shared[0] if shared else _offers(next(computed))[0]
+        exact = [c for c in shared if all(c in _offers(entry) for entry in entries.values())]
+        criterion = (exact or shared or _offers(next(computed)))[0]
     for name, entry in entries.items():
         if not _match(entry, criterion):
             raise InputError(_lacking(name, criterion, entries, shared))
