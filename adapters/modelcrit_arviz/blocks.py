@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import modelcrit as mc
 from modelcrit.errors import require
 from modelcrit_arviz.traces import SAMPLE_DIMS
 
+# xarray shares one handle among those who open a file, and any of them may close it.
+NETCDF_LOCK = threading.RLock()
 _SPOT_UNITS = 64
 
 
@@ -48,7 +51,7 @@ class LazyLoglik:
 
     def _read(self, chains: slice, draws: slice, start: int, stop: int) -> NDArray[Any]:
         pieces: list[NDArray[Any]] = []
-        with self._opened() as dataset:
+        with self._turn(), self._opened() as dataset:
             for (name, dims), (first, last) in zip(
                 self._unit_dims.items(), self._spans, strict=True
             ):
@@ -60,6 +63,9 @@ class LazyLoglik:
                         part, dims, max(start, first) - first, min(stop, last) - first
                     )
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=2)
+
+    def _turn(self) -> Any:
+        return contextlib.nullcontext() if self._netcdf is None else NETCDF_LOCK
 
     def _opened(self) -> Any:
         if self._netcdf is None:

@@ -11,7 +11,7 @@ import numpy as np
 import modelcrit as mc
 from modelcrit.errors import listing, require
 from modelcrit_arviz import traces
-from modelcrit_arviz.blocks import LazyLoglik
+from modelcrit_arviz.blocks import NETCDF_LOCK, LazyLoglik
 
 LOADED_VALUES = 2**18  # a smaller log-likelihood is read at once
 MOST_POSTERIOR_VALUES = 2**23  # a posterior may hold a Deterministic as large as the log-likelihood
@@ -36,7 +36,7 @@ def from_arviz(
         return _analysis(trace, None, var_names, observations, keywords)
     path = Path(trace).expanduser().resolve()
     keywords.setdefault("name", path.stem)
-    with _open(path) as tree:
+    with NETCDF_LOCK, _open(path) as tree:
         return _analysis(tree, None if path.is_dir() else path, var_names, observations, keywords)
 
 
