@@ -1,11 +1,14 @@
 """Laziness must never score other data than the analysis was made with."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from tests.models import NormalMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
-from tests.models import NormalMean, VectorisedMean, normal_scores
 
 Y = normal_scores(30)
 DRAWS = NormalMean(Y).exact_draws()
@@ -45,6 +48,59 @@ def test_data_read_from_the_enclosing_script_are_watched():
     y = y + 1
     with pytest.raises(mc.InputError, match=r"\(y\) changed"):
         fit.waic  # noqa: B018
+
+
+def test_data_behind_a_helper_or_in_an_object_of_ones_own_are_watched():
+    y = Y.copy()
+
+    def residuals(mu):
+        return np.array([value - mu for value in y])
+
+    class Indirect(mc.IModel):
+        parameters = NormalMean.parameters
+
+        def __init__(self):
+            self.data = SimpleNamespace(weights=np.ones(30))
+            self.law, self.link = stats.t(4), "identity"
+
+        def pointwise_data_loglik(self, theta):
+            return self.data.weights * self.terms(theta[0])
+
+        def terms(self, mu):
+            return self.law.logpdf(residuals(mu if self.link == "identity" else np.exp(mu)))
+
+    for name, change in {
+        "y": lambda m: y.fill(0),
+        "self.data.weights": lambda m: m.data.weights.fill(2),
+        "self.law": lambda m: setattr(m, "law", stats.t(5)),
+        "self.link": lambda m: setattr(m, "link", "log"),
+    }.items():
+        fit = mc.BayesianAnalysis(Indirect(), DRAWS)
+        change(fit.model)
+        with pytest.raises(mc.InputError, match=rf"\({name}.*\) changed"):
+            fit.waic  # noqa: B018
+
+
+def test_a_global_that_only_shares_its_name_with_an_attribute_raises_no_alarm(monkeypatch):
+    class Declared(VectorisedMean):
+        def pointwise_data_loglik(self, theta):
+            return -0.5 * (self.observations.values - theta) ** 2
+
+    monkeypatch.setitem(globals(), "values", Y)
+    model = Declared(Y)
+    model.label = "first"
+    fit = mc.BayesianAnalysis(model, DRAWS)
+    globals()["values"], model.label = Y + 1, "second"
+    assert fit.waic.reliable
+
+
+def test_an_xarray_in_memory_is_an_array():
+    xarray = pytest.importorskip("xarray")
+    loglik = VectorisedMean(Y).pointwise_data_loglik(DRAWS)
+    expected = mc.BayesianAnalysis.from_loglik(loglik).waic.estimate
+    fit = mc.BayesianAnalysis.from_loglik(xarray.DataArray(loglik, dims=("chain", "draw", "y")))
+    loglik -= 1
+    assert fit.waic.estimate == expected
 
 
 def test_scratch_space_and_new_columns_raise_no_alarm():

@@ -36,6 +36,12 @@ def check_seed(seed: int | np.random.Generator | None) -> int:
     return whole_number(seed, "seed", 0)
 
 
+def check_assume_proper(value: Any) -> bool:
+    if value not in (True, False, None):
+        raise InputError(f"assume_proper is {value!r}. Give True or False.")
+    return bool(value)
+
+
 def check_r_eff(r_eff: Any) -> Array | float | None:
     if r_eff is None:
         return None

@@ -70,8 +70,7 @@ class Scorer:
             shared = (evaluator, draws, first, r_eff)
             return self._gather(_score_subset, shared, spans, spans, shape)
         store = LoglikStore(shape, self.memory_limit)
-        store.write(0, 0, first[None])
-        self._fill(store, evaluator, thetas)
+        self._fill(store, evaluator, thetas, first)
         return attrs.evolve(self, executor=None)._score(StoredLoglik(store))
 
     def _subset_spans(self, evaluator: Evaluator, shape: tuple[int, int, int]) -> list[slice]:
@@ -84,22 +83,27 @@ class Scorer:
             terms = self.memory_limit // 8 // 4
         return memory.spans(shape[2], terms // (shape[0] * shape[1]))
 
-    def _fill(self, store: LoglikStore, evaluator: Evaluator, thetas: Array) -> None:
+    def _fill(self, store: LoglikStore, evaluator: Evaluator, thetas: Array, first: Array) -> None:
+        # A batch takes in the first draw again, to show that its rows do not affect each other.
+        start = 0 if evaluator.vectorized else 1
+        store.write(0, 0, first[None])
         n, terms = store.shape[2], 2 * memory.block_terms(self.memory_limit)
         rows = min(terms // n, evaluator.ability("batch_size") or -(-len(thetas) // 16))
         cores = self.cores if evaluator.ability("thread_safe") else 1
         cores = min(cores, memory.blocks_at_once(max(terms, n), self.memory_limit))
 
         def evaluate(advance: Callable[[int], None], span: slice) -> None:
+            batches: Iterable[tuple[slice, Array]] = evaluator.batches(thetas[span])
             if store.array is None:  # few, long writes
-                store.write(0, span.start, evaluator.pointwise(thetas[span]))
-                return advance(span.stop - span.start)
-            for batch_rows, batch in evaluator.batches(thetas[span]):
+                batches = [(slice(0, None), evaluator.pointwise(thetas[span]))]
+            for batch_rows, batch in batches:
+                if span.start + batch_rows.start == 0:
+                    _check_batching(evaluator, batch[0], first)
                 store.write(0, span.start + batch_rows.start, batch)
                 advance(len(batch))
 
-        with progress_bar("Evaluating draws", len(thetas) - 1, self.progress) as advance:
-            list(run_tasks(evaluate, advance, memory.spans(len(thetas), rows, 1), cores=cores))
+        with progress_bar("Evaluating draws", len(thetas) - start, self.progress) as advance:
+            list(run_tasks(evaluate, advance, memory.spans(len(thetas), rows, start), cores=cores))
 
     def _gather(
         self,
@@ -136,6 +140,18 @@ class Scorer:
         return checked_r_eff(self.r_eff, n) if isinstance(self.r_eff, np.ndarray) else self.r_eff
 
 
+def _check_batching(evaluator: Evaluator, in_batch: Array, alone: Array) -> None:
+    # Loose enough for a solver whose steps adapt to the whole batch.
+    wrong = ~np.isclose(in_batch, alone, rtol=1e-3, atol=1e-3, equal_nan=True)
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise InputError(
+            f"{evaluator.name} gives unit {at} the term {alone[at]:.8g} at a draw alone, but "
+            f"{in_batch[at]:.8g} at the same draw in a batch. With vectorized = True, index theta "
+            "as theta[..., 0, None], reduce only over the last axis, and use no random numbers."
+        )
+
+
 def _part(r_eff: REff, units: slice) -> REff:
     return r_eff[units] if isinstance(r_eff, np.ndarray) else r_eff
 
@@ -164,6 +180,7 @@ def _score_subset(shared: tuple[Evaluator, Array, Array, REff], units: slice) ->
         at = int(wrong.argmax())
         raise InputError(
             f"{evaluator.name}.subset gives unit {units.start + at} the term {block[0, at]:.8g}, but "
-            f"the whole model gives {first[units][at]:.8g}. Make subset keep every term as it is."
+            f"the whole model gives {first[units][at]:.8g}. Make subset keep every term as it is, "
+            "and run mc.check_model."
         )
     return _score_sent(None, (units, block.reshape(chains, per_chain, -1), _part(r_eff, units)))

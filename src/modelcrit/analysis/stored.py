@@ -10,6 +10,7 @@ from modelcrit.analysis import memory
 from modelcrit.analysis.store import LoglikStore
 from modelcrit.errors import InputError
 from modelcrit.model.draws import Draws, check_draw_count
+from modelcrit.model.holdings import is_xarray_in_memory
 from modelcrit.model.observations import Observations
 from modelcrit.model.watch import fingerprint
 
@@ -136,7 +137,8 @@ def _as_source(given: Any) -> Any:
             f"The log-likelihood has the dimensions {dims}. Put them in the order (chain, draw, "
             "unit), or use modelcrit_arviz.from_arviz, which goes by name."
         )
-    if isinstance(given, np.ndarray | list | tuple) or hasattr(given, "columns"):
+    in_memory = isinstance(given, np.ndarray | list | tuple) or is_xarray_in_memory(given)
+    if in_memory or hasattr(given, "columns"):
         return _real(given)
     if not hasattr(given, "shape"):
         raise InputError(

@@ -63,7 +63,7 @@ def draw_posterior(
 def _own_draws(evaluator: Evaluator, held_out: IntArray | None, **keywords: Any) -> Any:
     """What the model's own sampler gives, or None if it has none for this posterior."""
     sample = evaluator.ability("sample")
-    if not callable(sample):
+    if sample is None:
         return None
     signature = inspect.signature(sample)
     try:

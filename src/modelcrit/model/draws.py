@@ -60,10 +60,31 @@ class Draws:
 def read_draws(given: Any, layout: Layout) -> tuple[Draws, bool]:
     """Draws in any form that users hold, checked, and whether they came with a chain axis."""
     if isinstance(given, Mapping) or hasattr(given, "columns"):
-        given = _by_name(given, layout)
+        given = _in_chains(_by_name(given, layout), _chain_column(given, layout))
     draws = given if isinstance(given, Draws) else Draws(given)
     _check(draws.values, layout)
     return draws, isinstance(given, Draws) or np.ndim(given) == 3
+
+
+def _chain_column(table: Any, layout: Layout) -> Any:
+    """Each row's chain, as ArviZ, CmdStanPy and R's posterior name it, or None."""
+    for name in ("chain", "chain__", ".chain"):
+        if name in getattr(table, "columns", table) and name not in layout.names:
+            return table[name]
+    levels = getattr(getattr(table, "index", None), "names", ())
+    return table.index.get_level_values("chain") if "chain" in levels else None
+
+
+def _in_chains(values: Array, chain: Any) -> Array:
+    if values.ndim != 2 or np.shape(chain) != values.shape[:1]:
+        return values
+    _, number, lengths = np.unique(np.asarray(chain), return_inverse=True, return_counts=True)
+    if len(set(lengths)) != 1:
+        raise InputError(
+            f"The chains have {listing(lengths.tolist())} draws. Give chains of one length, or "
+            "drop the chain column to treat them as one."
+        )
+    return values[np.argsort(number, kind="stable")].reshape(len(lengths), -1, values.shape[1])
 
 
 def _by_name(given: Any, layout: Layout) -> Array:

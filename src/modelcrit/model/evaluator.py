@@ -2,8 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,13 @@ from modelcrit.model.parameter import Layout
 # A vectorised model's temporaries stay in cache at this many terms a call.
 BATCH_TERMS = 2**15
 MOST_BATCH_TERMS = 2**23
+
+_ABILITY_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("subset", "without", "gradient", "sample"), Callable),
+    **dict.fromkeys(("name", "prior_name"), str),
+    "notes": Sequence,
+    "batch_size": Integral,
+}
 
 _locks: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _locks_guard = threading.Lock()
@@ -47,8 +55,7 @@ class Evaluator:
         self.observations = check_observations(
             self.ability("observations") if observations is None else observations
         )
-        name = self.ability("name")
-        self.name: str = name if isinstance(name, str) else type(model).__name__
+        self.name: str = self.ability("name") or type(model).__name__
         self.vectorized = bool(self.ability("vectorized"))
         self.lock = _lock_for(model)
         self._n_terms: int | None = None
@@ -63,7 +70,9 @@ class Evaluator:
         """An optional member of the model, or None."""
         # Not getattr's default, which would hide an AttributeError raised inside a property.
         declared = hasattr(type(self.model), name) or hasattr(self.model, name)
-        return getattr(self.model, name) if declared else None
+        member = getattr(self.model, name) if declared else None
+        # Data may well go by such a name: a river's gradient, a sample, a subset.
+        return member if isinstance(member, _ABILITY_TYPES.get(name, object)) else None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -90,6 +99,11 @@ class Evaluator:
                     "n_free, to_free, to_natural and log_jacobian. Rename the member."
                 )
             return own
+        if tied := [p.name for p in self.layout.parameters if p.has_constrained_prior]:
+            raise InputError(
+                f"The prior of {listing(tied)} ties its elements together, which bounds cannot "
+                f"express. Give {self.name} a transform; see modelcrit.Transform."
+            )
         # A model's gradient is in the coordinates of its declared bounds.
         narrow = own_log_prior(self.model) is None and self.ability("gradient") is None
         return BoundsTransform(self.layout, within_prior and narrow)
@@ -97,7 +111,12 @@ class Evaluator:
     @cached_property
     def guarantees(self) -> Guarantees:
         """The model's claims, with those about propriety and flatness filled in from its priors."""
-        claims: Guarantees = self.ability("guarantees") or Guarantees()
+        claims = _first(self.ability("guarantees"), Guarantees())
+        if not isinstance(claims, Guarantees):
+            raise InputError(
+                f"{self.name}.guarantees is {claims!r}. Give an mc.Guarantees(...), as an "
+                "attribute or a property."
+            )
         coded = own_log_prior(self.model) is not None
         parameters = [p for p in self.layout.parameters if p.fixed is None]
         improper = [p.name for p in parameters if not p.has_proper_prior]
@@ -204,12 +223,12 @@ class Evaluator:
                 valid = thetas[inside]
                 values = np.asarray(own(valid) if self.vectorized else [own(t) for t in valid])
                 constant = self.vectorized and values.ndim == 0 and own(valid[:1]) == values
-                if values.shape != (len(valid),) and not constant:
+                if values.size != len(valid) and not constant:
                     raise InputError(
                         f"{self.name}.log_prior gave shape {values.shape} for {len(valid)} values "
                         "of theta. Return one number for each, summed over the parameters."
                     )
-                total[inside] = values
+                total[inside] = values.ravel()
             return total
 
     def _batch_size(self, most_terms: int) -> int:
@@ -222,7 +241,7 @@ class Evaluator:
         function = self.model.pointwise_data_loglik
         with np.errstate(all="ignore"):
             if self.vectorized:
-                terms = self._checked(function(thetas), (len(thetas),))
+                terms = self._checked(self._call_on_batch(thetas), (len(thetas),))
             else:
                 first = self._checked(function(thetas[0]), ())
                 terms = first[None]
@@ -234,6 +253,19 @@ class Evaluator:
         if self.observations is not None and self.observations.log_jacobian is not None:
             return terms + self.observations.log_jacobian
         return terms
+
+    def _call_on_batch(self, thetas: Array) -> Any:
+        try:
+            return self.model.pointwise_data_loglik(thetas)
+        except (IndexError, TypeError, ValueError) as error:
+            if self._n_terms is not None or isinstance(error, InputError):
+                raise
+            self.model.pointwise_data_loglik(thetas[0])  # raises too, unless batches are the cause
+            raise InputError(
+                f"{self.name} has vectorized = True, but takes only one theta: on a batch it raised "
+                f"{error!r}. A batch is (m, p), so use theta[..., 0, None], with the data as NumPy "
+                "arrays; or remove vectorized."
+            ) from error
 
     def _checked(self, result: Any, batch: tuple[int, ...]) -> Array:
         plain = type(result) is np.ndarray and result.dtype == np.float64

@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -21,6 +22,11 @@ else:
     _DefaultsBase, _ProtocolMeta = Protocol, type(Protocol)
 
 
+@lru_cache(maxsize=16)
+def _layout(*parameters: Parameter) -> Layout:
+    return Layout(parameters)
+
+
 class _Defaults(_DefaultsBase):  # type: ignore[misc, valid-type]
     def data_loglik(self: Any, theta: Array, /) -> Any:
         """The log-likelihood of all the data: the sum of the pointwise terms."""
@@ -28,7 +34,7 @@ class _Defaults(_DefaultsBase):  # type: ignore[misc, valid-type]
 
     def log_prior(self: Any, theta: Array, /) -> Any:
         """The sum of the parameters' log priors. Override it for a joint prior."""
-        return Layout(self.parameters).log_prior(np.asarray(theta, dtype=float))[()]
+        return _layout(*self.parameters).log_prior(np.asarray(theta, dtype=float))[()]
 
     def log_posterior(self: Any, theta: Array, /) -> Any:
         """Log prior plus log-likelihood, up to a constant; -inf where the prior is."""

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike
 from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import InputError, listing
 
+# SciPy's laws on a simplex or a cone. They take several points along the last axis, not the first.
+_CONSTRAINED = ("dirichlet_frozen", "wishart_frozen", "invwishart_frozen")
+
 
 def quantiles(distribution: Any, probabilities: ArrayLike) -> Array:
     """Quantiles of either kind of SciPy distribution object."""
@@ -20,7 +23,10 @@ def quantiles(distribution: Any, probabilities: ArrayLike) -> Array:
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(int(length) for length in np.atleast_1d(shape))
+    lengths = np.atleast_1d(shape)
+    if lengths.dtype.kind not in "iuf" or (lengths < 0).any() or (lengths % 1).any():
+        raise InputError(f"A parameter's shape is {shape!r}. Give whole numbers, as in shape=3.")
+    return tuple(int(length) for length in lengths)
 
 
 @attrs.frozen(eq=False)
@@ -31,7 +37,7 @@ class Parameter:
         name: Shown in summaries; an array's elements are `name[0]`, `name[1]`, ...
         lower, upper: Bounds, for all elements or one each. None means unbounded.
         prior: A SciPy distribution, frozen (`stats.norm(0, 1)`) or new style (`stats.Normal()`).
-            None means flat within the bounds.
+            A multivariate one is the joint prior of an array. None means flat within the bounds.
         initial: A start for the optimiser and the sampler. Rarely needed.
         fixed: The value to hold it at. It stays in `theta` but is not counted as a parameter.
         shape: The shape of an array, which lies in `theta` in C order.
@@ -120,14 +126,25 @@ class Parameter:
 
     def guess(self) -> Array:
         """A plausible value for each element, or NaN where nothing suggests one."""
-        if self.initial is None and hasattr(self.prior, "cdf") and hasattr(self.prior, "median"):
-            return self._spread(self.prior.median(), "prior")
+        if self.initial is None and self.has_prior_quantiles:
+            return self._spread(quantiles(self.prior, 0.5), "prior")
         return self.flat("initial")
+
+    @property
+    def has_prior_quantiles(self) -> bool:
+        """Whether its prior is a law for each element that has quantiles, as no joint law does."""
+        return hasattr(self.prior, "ppf") or hasattr(self.prior, "icdf")
+
+    @property
+    def has_constrained_prior(self) -> bool:
+        """Whether it is free, and its prior lies on a simplex or on covariance matrices."""
+        return self.fixed is None and type(self.prior).__name__ in _CONSTRAINED
 
     @property
     def has_proper_prior(self) -> bool:
         """Whether its prior is known to integrate to a finite number."""
-        if self.fixed is not None or hasattr(self.prior, "cdf"):
+        from_scipy = type(self.prior).__module__.startswith("scipy.stats")
+        if self.fixed is not None or from_scipy or hasattr(self.prior, "cdf"):
             return True
         return self.prior is None and bool(np.isfinite(self.bounds()).all())
 
@@ -137,7 +154,10 @@ class Parameter:
             return np.zeros(values.shape[:-1])
         density = self.prior.logpmf if self.discrete else self.prior.logpdf
         batch = values.shape[:-1]
-        terms = np.asarray(density(values.reshape(batch + self.shape)), dtype=float)
+        points = values.reshape(batch + self.shape)
+        if self.has_constrained_prior:
+            points = np.moveaxis(values.reshape(-1, *self.shape), 0, -1)
+        terms = np.asarray(density(points), dtype=float)
         total: Array = terms.reshape(*batch, -1).sum(axis=-1)
         return total
 

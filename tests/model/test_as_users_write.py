@@ -1,0 +1,104 @@
+"""Models and draws in the forms, and with the slips, that real ones have."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+from tests.models import NormalMean, VectorisedMean, normal_scores
+
+import modelcrit as mc
+
+Y = normal_scores(30)
+DRAWS = NormalMean(Y).exact_draws()
+
+
+@pytest.mark.parametrize("name", ["gradient", "subset", "sample", "notes", "batch_size"])
+def test_data_may_go_by_the_name_of_an_ability(name):
+    model = VectorisedMean(Y)
+    setattr(model, name, Y + 1)
+    fit, plain = (mc.BayesianAnalysis(m, DRAWS) for m in (model, VectorisedMean(Y)))
+    assert (fit.looic.estimate, fit.aic.estimate) == (plain.looic.estimate, plain.aic.estimate)
+
+
+def test_a_batch_whose_rows_affect_each_other_is_refused():
+    class Pooled(VectorisedMean):
+        def pointwise_data_loglik(self, theta):
+            return super().pointwise_data_loglik(theta) - np.log(np.exp(theta).sum())
+
+    with pytest.raises(mc.InputError, match="same draw in a batch"):
+        mc.BayesianAnalysis(Pooled(Y), DRAWS).waic  # noqa: B018
+
+
+def test_a_plain_model_that_claims_batches_is_told_so():
+    class Plain(VectorisedMean):
+        parameters = (*VectorisedMean.parameters, mc.Parameter("sd", prior=stats.halfnorm()))
+
+        def pointwise_data_loglik(self, theta):
+            mu, sd = theta
+            return stats.norm.logpdf(self.y, mu, sd)
+
+    with pytest.raises(mc.InputError, match="takes only one theta"):
+        mc.BayesianAnalysis(Plain(Y)).draws  # noqa: B018
+
+
+def test_a_log_prior_may_return_an_array_of_one():
+    class Coded(NormalMean):
+        def log_prior(self, theta):
+            return stats.norm.logpdf(theta, 31)
+
+    assert mc.MaximumAPosteriori(Coded(Y)).theta == pytest.approx([1], abs=1e-6)
+
+
+def test_a_multivariate_normal_prior():
+    class Pair(VectorisedMean):
+        law = stats.multivariate_normal([0, 5], [[1, 0.8], [0.8, 1]])
+        parameters = (mc.Parameter("b", shape=2, prior=law),)
+
+    fit = mc.BayesianAnalysis(Pair(Y + 1), seed=0)
+    assert fit.draws.mean(axis=(0, 1)) == pytest.approx([30 / 31, 5 + 0.8 * 30 / 31], abs=0.05)
+
+
+class Simplex:
+    n_free = 2
+
+    def to_free(self, theta):
+        return np.log(theta[..., :2] / theta[..., 2:])
+
+    def to_natural(self, free):
+        return special.softmax(np.insert(free, 2, 0, axis=-1), axis=-1)
+
+    def log_jacobian(self, free):
+        return np.log(self.to_natural(free)).sum(axis=-1)
+
+
+class Categories(mc.IModel):
+    parameters = (mc.Parameter("w", shape=3, prior=stats.dirichlet([9, 2, 1])),)
+    vectorized = True
+
+    def pointwise_data_loglik(self, theta):
+        return np.log(theta[..., np.repeat([0, 1, 2], [5, 10, 15])])
+
+
+def test_a_dirichlet_prior_works_with_a_transform_and_asks_for_one():
+    model = Categories()
+    with pytest.raises(mc.InputError, match="Give Categories a transform"):
+        mc.BayesianAnalysis(model).draws  # noqa: B018
+    model.transform = Simplex()
+    exact = np.log(np.array([13, 11, 15]) / 41) @ [5, 10, 15]
+    assert mc.BayesianAnalysis(model, seed=0).looic.elpd == pytest.approx(exact, abs=0.12)
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_data_frame_keeps_its_chains_in_any_row_order(indexed):
+    frame = pd.DataFrame({"chain": np.tile(np.arange(4), 1000), "mu": DRAWS[..., 0].T.ravel()})
+    frame = frame.set_index("chain") if indexed else frame
+    assert np.array_equal(mc.BayesianAnalysis(NormalMean(Y), frame).draws, DRAWS)
+    with pytest.raises(mc.InputError, match="chains of one length"):
+        mc.BayesianAnalysis(NormalMean(Y), frame[1:])
+
+
+def test_slips_in_keywords_are_refused():
+    with pytest.raises(mc.InputError, match="True or False"):
+        mc.BayesianAnalysis(NormalMean(Y), assume_proper="no")
+    with pytest.raises(mc.InputError, match="whole numbers"):
+        mc.Parameter("b", shape=2.5)
