@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from tests.models import grid
 
 import modelcrit as mc
-from tests.models import grid
 
 
 class Uniform(mc.IModel):
@@ -22,9 +22,43 @@ class Uniform(mc.IModel):
         return np.where(self.y <= theta, -np.log(theta), -np.inf)
 
 
-def uniform_loo(y):
+def uniform_fit(y, model=Uniform):
     draws = stats.pareto(len(y), scale=max(y)).rvs((4, 1000, 1), random_state=0)
-    return mc.BayesianAnalysis(Uniform(y), draws, assume_proper=True).looic
+    return mc.BayesianAnalysis(model(y), draws, assume_proper=True)
+
+
+def uniform_loo(y, model=Uniform):
+    return uniform_fit(y, model).looic
+
+
+class BoundedByData(Uniform):
+    def __init__(self, y):
+        super().__init__(y)
+        self.parameters = (mc.Parameter("theta", lower=max(y)),)
+        self.observations = mc.Observations(y)
+
+
+class AllOrNothing(Uniform):
+    def pointwise_data_loglik(self, theta):
+        return np.where(theta >= self.y.max(), 0 * self.y - np.log(theta), -np.inf)
+
+
+@pytest.mark.parametrize("model", [BoundedByData, AllOrNothing])
+def test_a_limit_that_outlives_its_unit_is_flagged_even_after_repair(model):
+    fit = uniform_fit([*grid(20), 1.5], model)
+    for name in ("looic", "repaired_looic"):
+        with pytest.warns(mc.ReliabilityWarning, match=r"ends at the value of 1 unit \(20\)"):
+            assert not getattr(fit, name).reliable
+    assert uniform_loo([*grid(20), 1.5, 1.5001], model).reliable
+
+
+def test_a_model_that_raises_at_some_probes_still_shows_its_edge():
+    class Strict(Uniform):
+        def pointwise_data_loglik(self, theta):
+            assert (theta > 1.42).all()
+            return super().pointwise_data_loglik(theta)
+
+    assert uniform_fit([*grid(20), 1.5], Strict).quiet_looic.edge_units.tolist() == [20]
 
 
 def test_the_maximum_of_a_uniform_sample_is_flagged_though_k_is_good():

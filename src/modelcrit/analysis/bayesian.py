@@ -8,7 +8,7 @@ import numpy as np
 
 from modelcrit.analysis import keywords
 from modelcrit.analysis.base import Analysis, lazy
-from modelcrit.analysis.edges import find_edge_units
+from modelcrit.analysis.edges import find_edge_units, find_wall
 from modelcrit.analysis.groups import GroupedLoglik, GroupedModel, number_groups, without_omitted
 from modelcrit.analysis.memory import check_memory_limit
 from modelcrit.analysis.optimum import MaximumAPosteriori, why_no_optimum
@@ -76,7 +76,7 @@ class BayesianAnalysis(Analysis):
     name: str = ""
     r_eff: Array | float | None = attrs.field(default=None, converter=keywords.check_r_eff)
     cores: int = attrs.field(default=None, converter=keywords.check_cores)
-    assume_proper: bool = False
+    assume_proper: bool = attrs.field(default=False, converter=keywords.check_assume_proper)
     progress: bool = True
     memory_limit: int = attrs.field(default=None, converter=check_memory_limit)
     executor: Any = attrs.field(default=None, converter=check_executor)
@@ -222,7 +222,20 @@ class BayesianAnalysis(Analysis):
 
     @property
     def context(self) -> dict[str, Any]:
-        """The fields that every criterion from these draws shares."""
+        """The fields that every kind of cross-validation from these draws shares."""
+        fields = self._fields
+        return {**fields, "doubts": (*self._wall, *fields["doubts"])}
+
+    @lazy
+    def _wall(self) -> tuple[str, ...]:
+        if self.evaluator is None or self.guarantees.edge_units is not None:
+            return ()
+        with self.watching():
+            wall = find_wall(self.evaluator, self.posterior.flat)
+        return (wall,) if wall else ()
+
+    @property
+    def _fields(self) -> dict[str, Any]:
         notes = [*self.convergence.notes, *(self.evaluator.notes if self.evaluator else ())]
         if self.guarantees.unseen_prior and not self.assume_proper:
             notes.append(
@@ -244,7 +257,7 @@ class BayesianAnalysis(Analysis):
     @lazy
     def waic(self) -> WAIC:
         """The widely applicable information criterion, on the deviance scale; lower is better."""
-        return self._unless_withheld(predictive.waic(self._terms, **self.context)).announced()
+        return self._unless_withheld(predictive.waic(self._terms, **self._fields)).announced()
 
     @lazy
     def looic(self) -> LOO:
@@ -286,7 +299,7 @@ class BayesianAnalysis(Analysis):
         elif not reason:
             with self.watching():
                 at_mean = loglik_at(self.evaluator, mean)
-        result = predictive.dic(terms, mean, at_mean, **self.context)
+        result = predictive.dic(terms, mean, at_mean, **self._fields)
         return result.withheld(reason) if reason else result.announced()
 
     @lazy
