@@ -9,8 +9,10 @@ from tests.inference.posteriors import ArrayModel, Model, normal_terms
 import modelcrit as mc
 from modelcrit import Parameter as P
 from modelcrit.inference.convergence import diagnose
-from modelcrit.inference.mcmc import independence, run
+from modelcrit.inference.density import Density
+from modelcrit.inference.mcmc import independence, ridges, run
 from modelcrit.inference.mcmc.mixture import Mixture
+from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.sampling import draw_posterior
 from modelcrit.model.evaluator import Evaluator
 
@@ -116,6 +118,41 @@ def test_both_labellings_of_a_mixture_are_found(seed):
     rest = P("sd", prior=stats.halfnorm(0, 10)), P("share", lower=0, upper=1)
     a, b, _, _ = draw(Model(terms, *means, *rest), seed).flat.T
     assert np.mean(a < b) == pytest.approx(0.5, abs=0.045)
+
+
+def free_form(d, log_density):
+    class FreeForm:
+        parameters, vectorized = (P("x", shape=d),), True
+
+        def pointwise_data_loglik(self, x):
+            return log_density(x)[..., None]
+
+    return FreeForm()
+
+
+def either_sign(x):
+    return -0.5 * ((abs(x) - 8) ** 2).sum(axis=-1)
+
+
+def test_every_combination_of_ambiguous_signs_is_found_or_doubted():
+    draws = draw(free_form(4, either_sign))
+    shares = np.bincount((draws.flat > 0) @ [1, 2, 4, 8], minlength=16) / 4000
+    assert not draws.doubts and shares == pytest.approx(1 / 16, abs=0.02)
+    assert "more modes than the 16" in draw(free_form(6, either_sign)).doubts[0]
+
+
+def test_the_mass_beyond_the_end_of_a_bent_ridge_is_measured():
+    rng = np.random.default_rng(0)
+    model = free_form(2, lambda x: -0.5 * x[:, 0] ** 2 - 50 * (x[:, 1] - x[:, 0] ** 2) ** 2)
+    target = Target(Density(Evaluator(model), prior=True, jacobian=True), 10**6, lambda _: None)
+
+    def missed(most):
+        x = stats.norm.ppf(rng.uniform(0, most, 4000))
+        return ridges.missed_ends(target, np.c_[x, x**2 + rng.normal(0, 0.1, 4000)], rng)
+
+    (end,) = missed(0.99)
+    assert end.coordinate == 0 and end.share == pytest.approx(0.01, abs=0.004)
+    assert not any(missed(1) for _ in range(20))
 
 
 def test_an_easy_posterior_takes_few_evaluations():

@@ -7,14 +7,27 @@ import numpy as np
 from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import listing
 from modelcrit.inference.mcmc.goal import MOST_R_HAT, Chains, Goal
+from modelcrit.inference.mcmc.modes import unclaimed_crosses
 from modelcrit.inference.mcmc.search import Mode, normal_approximations
 from modelcrit.inference.mcmc.tails import funnels
 from modelcrit.inference.mcmc.target import PROPER_PRIORS, Target
 
 
+def missed_modes(target: Target, modes: list[Mode]) -> tuple[str, ...]:
+    """A doubt, if there are plainly more modes than were followed."""
+    points, values = unclaimed_crosses(target, modes)
+    if not len(points):
+        return ()
+    return (
+        f"The posterior has more modes than the {len(modes)} that were followed, such as one near "
+        f"{_describe(target, points[values.argmax()])}, so the draws miss part of it. Remove the "
+        "ambiguity with bounds or priors, for instance by fixing signs.",
+    )
+
+
 def doubts(target: Target, chains: Chains, goal: Goal, modes: list[Mode]) -> tuple[str, ...]:
     """Reasons not to trust the draws."""
-    found, points = [], chains.points.reshape(-1, target.n_free)
+    found, points = [], chains.flat
     if not chains.meet(goal):
         found.append(
             f"The sampler spent its budget of {target.budget:,} evaluations and reached R-hat "
@@ -23,6 +36,13 @@ def doubts(target: Target, chains: Chains, goal: Goal, modes: list[Mode]) -> tup
             "Check that the posterior is proper and every parameter identified. "
             "Then reparameterise (non-centred, for a hierarchical model), raise n_draws and with "
             "it the budget, or use PyMC or Stan."
+        )
+    if ends := chains.missed_ends:
+        names = target.names(np.isin(range(target.n_free), [end.coordinate for end in ends]))
+        found.append(
+            f"The draws stop short of the end of a ridge in {names}, and miss at least "
+            f"{max(end.share for end in ends):.1%} of the posterior. Use parameters that "
+            "straighten the ridge."
         )
     if (lost := _beyond_precision(target, points)).any():
         found.append(
@@ -57,8 +77,7 @@ def _beyond_precision(target: Target, points: Array) -> BoolArray:
 
 def notes(target: Target, chains: Chains, modes: list[Mode]) -> tuple[str, ...]:
     """Lesser findings."""
-    points = chains.points.reshape(-1, target.n_free)
-    return (*_several_modes(target, points, modes), *_invalid_values(target, points))
+    return (*_several_modes(target, chains.flat, modes), *_invalid_values(target, chains.flat))
 
 
 def _several_modes(target: Target, points: Array, modes: list[Mode]) -> Iterator[str]:

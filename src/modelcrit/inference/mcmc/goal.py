@@ -1,10 +1,13 @@
 """What the chains must achieve, and how a set of chains measures up."""
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.inference.convergence import diagnose
+from modelcrit.inference.mcmc.ridges import MissedEnd
 
 MOST_R_HAT = 1.01
 FULL_ESS = 2000
@@ -39,6 +42,11 @@ class Chains:
     r_hat: float
     ess: float
     tail_ess: float
+    missed_ends: Sequence[MissedEnd] = ()
+
+    @property
+    def flat(self) -> Array:
+        return self.points.reshape(-1, self.points.shape[2])
 
     def meet(self, goal: Goal) -> bool:
         return self.r_hat <= MOST_R_HAT and self.ess >= goal.ess and self.tail_ess >= goal.tail_ess

@@ -12,6 +12,7 @@ from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
 from modelcrit.inference.mcmc.pools import Archive, Pool
+from modelcrit.inference.mcmc.ridges import extended, missed_ends
 from modelcrit.inference.mcmc.tails import open_tails, with_scouts
 from modelcrit.inference.mcmc.target import Target
 
@@ -37,12 +38,17 @@ def sample_independently(
             break
         archive.add(pool, mixture)
         ceiling, cost = _plan(archive, pool)
+        ends = []
         expense = cost * goal.total
         # Tuning goes on until it has cost about as much as it could still save.
         if expense <= 1.5 * goal.total + 2 * tuning and target.spent + expense < limit:
             chains, pool = _run(target, mixture, pool, ceiling, cost, goal, rng)
             if chains is not None and chains.meet(goal):
-                return chains, mixture
+                # A posterior that one or two components fit has no bend to hide an end behind.
+                bent = len(mixture.shares) > 2
+                ends = missed_ends(target, chains.flat, rng) if bent else []
+                if not ends:
+                    return chains, mixture
             archive.add(pool, mixture)
         rows, ess = archive.resample()
         distinct, copies = np.unique(rows, return_counts=True)
@@ -50,6 +56,7 @@ def sample_independently(
         mixture = refit(mixture, archive.points[distinct], copies.astype(float), ess)
         if ess > LEAST_ESS_FOR_TAILS:
             mixture = with_scouts(mixture, archive.points[rows], archive.values[rows])
+        mixture = extended(mixture, ends)
         setbacks += size == LARGEST_POOL and target.spent + expense > limit
         size = min(2 * size, LARGEST_POOL)
     return None, mixture

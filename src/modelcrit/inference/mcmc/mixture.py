@@ -78,6 +78,15 @@ class Mixture:
     def log_density(self, points: Array) -> Array:
         return log_total(self.log_parts(self.distances(points)))
 
+    def nearest(self, point: Array) -> int:
+        """The component most likely to have made a point."""
+        return int(self.log_parts(self.distances(point[None])).argmax() % len(self.shares))
+
+    def with_component(self, share: float, centre: Array, root: Array) -> "Mixture":
+        shares = np.append(self.shares, share) / (1 + share)
+        centres, roots = np.vstack([self.centres, centre]), np.vstack([self.roots, root[None]])
+        return Mixture(shares, centres, roots, self.df)
+
     def part_df(self, parts: IntArray) -> Array:
         return np.where(parts < len(self.shares), self.df, 1.0)
 

@@ -11,10 +11,12 @@ from modelcrit.model.parameter import quantiles
 
 CLIMBING_STEPS = 8
 STEP_LENGTHS = 4.0 ** np.arange(-5, 2)
-MOST_MODES, MOST_FRUITLESS = 8, 3
+MOST_MODES, MOST_FRUITLESS = 16, 3
 CROWD, MOST_SWEEPS = 32, 40
 # A mode is ignored if its log mass is this far below the greatest.
 NEGLIGIBLE = 15.0
+# Modes are crossed, and their crosses count, within this much log density of the highest.
+CROSSED = 4.0
 
 
 def find_modes(
@@ -31,7 +33,7 @@ def find_modes(
     while len(points) and fruitless < MOST_FRUITLESS and len(modes) < MOST_MODES:
         apart = _across_a_valley(target, modes[-1], points, values)
         points, values = points[apart], values[apart]
-        if not len(points):
+        if not len(points) or target.spent > target.budget / 3:
             break
         best = values.argmax()
         peaks = [mode for mode in modes if mode.regular]
@@ -46,8 +48,30 @@ def find_modes(
                 more, heights = _climb(target, found, _dispersed(target, found, rng))
                 points, values = np.vstack([points, more]), np.append(values, heights)
             modes.append(found)
+            more, heights = unclaimed_crosses(target, modes)
+            points, values = np.vstack([points, more]), np.append(values, heights)
         fruitless += found is not modes[-1] or not modes[-1].regular
     return modes
+
+
+def unclaimed_crosses(target: Target, modes: list[Mode]) -> tuple[Array, Array]:
+    """High points, and their values, that mix the coordinates of two modes but belong to none.
+
+    Where several parameters each have two modes, every combination of them is a mode.
+    """
+    top = max(mode.value for mode in modes)
+    peaks = np.array([mode.free for mode in modes if mode.regular and mode.value > top - CROSSED])
+    d = target.n_free
+    if len(peaks) < 2:
+        return np.empty((0, d)), np.empty(0)
+    # Each peak, with one coordinate moved to the lowest or the highest that any peak has there.
+    ends = np.array([peaks.min(axis=0), peaks.max(axis=0)])
+    points = np.where(np.eye(d, dtype=bool), ends[:, None, None], peaks[:, None]).reshape(-1, d)
+    values = target(points)
+    apart = values > top - CROSSED
+    for mode in modes:
+        apart[apart] = _across_a_valley(target, mode, points[apart], values[apart])
+    return points[apart], values[apart]
 
 
 def first_mixture(
@@ -79,13 +103,15 @@ def _dispersed(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
     reach = np.array([[5], [15], [50]]) * rng.standard_normal((3, d)) / np.sqrt(d)
     offsets = reach @ np.linalg.cholesky(mode.covariance).T
     flipped = mode.free * np.vstack([-np.ones(d), rng.choice([-1, 1], (2, d))])
+    singly = mode.free * (1 - 2 * np.eye(d))  # too many to climb from, unless they are high already
+    flipped = np.vstack([flipped, singly[target(singly) > mode.value - CROSSED]])
     theta = density.transform.to_natural(mode.free[None])
     from_priors, reversed_arrays = np.repeat(theta, 4, axis=0), theta.copy()
     layout = density.evaluator.layout
     for parameter in layout.parameters:
         columns = layout.slices[parameter.name]
         reversed_arrays[:, columns] = theta[:, columns][:, ::-1]
-        if parameter.fixed is None and hasattr(parameter.prior, "cdf"):
+        if parameter.fixed is None and parameter.has_prior_quantiles:
             draws = quantiles(parameter.prior, rng.random((4, *parameter.shape)))
             from_priors[:, columns] = draws.reshape(4, -1)
     natural = density.transform.to_free(np.vstack([from_priors, reversed_arrays]))

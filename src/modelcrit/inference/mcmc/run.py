@@ -43,12 +43,14 @@ def run_chains(
             near = near[np.isfinite(near).all(axis=1)]
             near = near if len(near) else None
         modes = find_modes(target, near, rng)
+        missed = findings.missed_modes(target, modes)
         result = _sample(target, modes, near, goal, rng)
         if _overtaken(modes, result) and target.spent < target.budget / 2:
-            best = result.points.reshape(-1, target.n_free)[result.values.argmax()]
+            best = result.flat[result.values.argmax()]
             modes = find_modes(target, None, rng, start=best)
+            missed = findings.missed_modes(target, modes)
             result = _sample(target, modes, near, goal, rng)
-        doubts = findings.doubts(target, result, goal, modes)
+        doubts = (*missed, *findings.doubts(target, result, goal, modes))
         notes = findings.notes(target, result, modes)
         kept = result.points[:, np.arange(draws) * goal.length // draws]
         return Draws(density.transform.to_natural(kept), doubts=doubts, notes=notes)

@@ -48,12 +48,11 @@ def with_scouts(mixture: Mixture, points: Array, values: Array) -> Mixture:
     """The mixture with a component just past the end of the worst open tails of these draws."""
     log_weights = values - mixture.log_density(points)
     tails = open_tails(points, log_weights - np.quantile(log_weights, 0.95))
-    shares, centres, roots = list(mixture.shares), list(mixture.centres), list(mixture.roots)
-    for end, outward in tails[: min(SCOUTS, MOST_COMPONENTS - len(shares))]:
-        nearest = mixture.log_parts(mixture.distances(end[None])).argmax() % len(mixture.shares)
+    scouted = mixture
+    for end, outward in tails[: max(0, min(SCOUTS, MOST_COMPONENTS - len(mixture.shares)))]:
+        nearest = mixture.nearest(end)
         stretch = (mixture.inverse_roots[nearest] @ outward).clip(-1e4, 1e4)
         shape = np.linalg.cholesky(np.eye(len(end)) + np.outer(stretch, stretch))
-        shares.append(SCOUT_SHARE)
-        centres.append(end + outward / 2)
-        roots.append(mixture.roots[nearest] @ shape)
-    return Mixture(np.divide(shares, sum(shares)), np.array(centres), np.array(roots), mixture.df)
+        root = mixture.roots[nearest] @ shape
+        scouted = scouted.with_component(SCOUT_SHARE, end + outward / 2, root)
+    return scouted

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
+from modelcrit.inference.mcmc import ridges
 from modelcrit.inference.mcmc.fitting import refit
 from modelcrit.inference.mcmc.goal import Chains, Goal, judge
 from modelcrit.inference.mcmc.mixture import Mixture, log_total
@@ -36,15 +37,15 @@ def sample_by_walking(
     d = target.n_free
     walkers = _Walkers(target, mixture, _starts(target, mixture, modes, count, rng), rng)
     each = math.ceil(goal.total / count)
-    steps = 2 * LEAST_DRAWS_EACH
+    steps, limit = 2 * LEAST_DRAWS_EACH, target.budget - ridges.cost(d)
     while True:
         history = walkers.walk(steps, records=min(steps, 4 * LEAST_DRAWS_EACH))
         target.refuse_drift(walkers.points)
         recent = history[:, history.shape[1] // 4 :]
         ess = max(judge(recent[..., :d], recent[..., d]).ess, count)
-        left = (target.budget - target.spent) // count
         needed = 0.75 * steps * 1.3 * goal.ess / ess
         walkers.tune(recent[..., :d].reshape(-1, d), recent[..., d].ravel(), ess)
+        left = (limit - target.spent) // count
         if (needed < 4 * steps and steps > 4 * LEAST_DRAWS_EACH) or left < 6 * steps:
             break
         steps *= 2
@@ -60,9 +61,9 @@ def sample_by_walking(
         r_hat = max(chains.r_hat, apart.r_hat if apart.r_hat > MOST_WALKER_R_HAT else 0)
         ess, tail_ess = min(chains.ess, apart.ess), min(chains.tail_ess, apart.tail_ess)
         chains = attrs.evolve(chains, r_hat=r_hat, ess=ess, tail_ess=tail_ess)
-        more = min(history.shape[1] // 3, (target.budget - target.spent) // (count * thin))
+        more = min(history.shape[1] // 3, (limit - target.spent) // (count * thin))
         if chains.meet(goal) or more <= 0:
-            return chains
+            return attrs.evolve(chains, missed_ends=ridges.missed_ends(target, chains.flat, rng))
         history = np.concatenate([history, walkers.walk(more * thin, records=more)], axis=1)
 
 
@@ -90,7 +91,9 @@ class _Walkers:
     def tune(self, points: Array, values: Array, ess: float) -> None:
         """Refit the mixture to these points, and favour the moves that went furthest."""
         mixture = refit(self.mixture, points, np.ones(len(points)), ess)
-        self.mixture = with_scouts(mixture, points, values)
+        spare = self.target.spent + ridges.cost(self.target.n_free) < 0.7 * self.target.budget
+        ends = ridges.missed_ends(self.target, points, self.rng) if spare else []
+        self.mixture = ridges.extended(with_scouts(mixture, points, values), ends)
         gain = (self.accepted + 1) / (self.tried + 10) * (1 - np.sqrt(1 - STEP_SIZES**2))
         self.move_shares = 0.8 * gain**2 / (gain @ gain) + 0.2 / len(gain)
         self.tried[:] = self.accepted[:] = 0
