@@ -132,3 +132,14 @@ def test_a_large_array_is_spot_checked(where):
     loglik[where] -= 1
     with pytest.raises(mc.InputError, match="array changed"):
         fit.looic  # noqa: B018
+
+
+def test_a_mapped_file_is_spot_checked_a_few_pages_at_a_time(tmp_path, monkeypatch):
+    mapped = np.memmap(tmp_path / "loglik", float, "w+", shape=(4, 1000, 100))
+    releases = []
+    monkeypatch.setattr("modelcrit.analysis.stored._release_pages", releases.append)
+    fit = mc.BayesianAnalysis.from_loglik(mapped)
+    assert len(releases) >= 5000 / 16
+    mapped[3, 992] -= 1
+    with pytest.raises(mc.InputError, match="array changed"):
+        fit.looic  # noqa: B018
