@@ -258,6 +258,11 @@ def test_nan_is_impossible_and_reported():
     assert "gave nan at (x = -" in draws.notes[0]
 
 
+def test_a_posterior_cut_short_by_nan_is_doubted():
+    draws = draw(free_form(1, lambda x: np.where(x < 1.5, -0.5 * x**2, np.nan)[:, 0]))
+    assert "cut short. The model gave nan at (x[0] = 1." in draws.doubts[0]
+
+
 def test_an_error_at_some_points_is_reported():
     def terms(x):
         if x < 0:

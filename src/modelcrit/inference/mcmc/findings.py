@@ -12,6 +12,9 @@ from modelcrit.inference.mcmc.search import Mode, normal_approximations
 from modelcrit.inference.mcmc.tails import funnels
 from modelcrit.inference.mcmc.target import PROPER_PRIORS, Target
 
+# So many failures among so many small steps mean that about 2% of the mass, or more, is cut off.
+MOST_FAILED_NUDGES, NUDGES = 6, 4000
+
 
 def missed_modes(target: Target, modes: list[Mode]) -> tuple[str, ...]:
     """A doubt, if there are plainly more modes than were followed."""
@@ -59,6 +62,22 @@ def doubts(target: Target, chains: Chains, goal: Goal, modes: list[Mode]) -> tup
     return tuple(found)
 
 
+def cut_by_failures(target: Target, chains: Chains, rng: np.random.Generator) -> tuple[str, ...]:
+    """A doubt, if the model fails right beside the draws, where the density is still high.
+
+    Where a density falls to zero before the model fails, small steps from the draws stay valid.
+    """
+    if target.spent + NUDGES > target.budget or _nearest_failure(target, chains.flat) is None:
+        return ()
+    start, a, b = chains.flat[rng.integers(len(chains.flat), size=(3, NUDGES))]
+    nudged = start + 0.05 * (a - b)
+    target.count(NUDGES)
+    failed = ~(target.density(nudged) < np.inf)
+    if failed.sum() < MOST_FAILED_NUDGES:
+        return ()
+    return (f"The posterior is cut short. {_failure(target, nudged[failed.argmax()])}",)
+
+
 def _beyond_precision(target: Target, points: Array) -> BoolArray:
     """The coordinates whose extreme draws overflow, or round onto a bound."""
     transform = target.density.transform
@@ -99,20 +118,28 @@ def _several_modes(target: Target, points: Array, modes: list[Mode]) -> Iterator
 
 
 def _invalid_values(target: Target, points: Array) -> Iterator[str]:
-    """Far from the draws, at values that overflow, any model may fail. That is not reported."""
+    if (point := _nearest_failure(target, points)) is not None:
+        yield _failure(target, point)
+
+
+def _nearest_failure(target: Target, points: Array) -> Array | None:
+    """Far from the draws, at values that overflow, any model may fail. That does not count."""
     if not len(target.invalid):
-        return
+        return None
     spans = abs(target.invalid - np.median(points, axis=0)) / (np.ptp(points, axis=0) + 1e-300)
     spans = np.nan_to_num(spans, nan=np.inf).max(axis=1)
-    if spans.min() < 3:
-        density, point = target.density, target.invalid[spans.argmin()]
-        density.last_error = None
-        value = density(point[None])[0]
-        what = f"raised {density.last_error!r}" if density.last_error else f"gave {value}"
-        yield (
-            f"The model {what} at {_describe(target, point)}. Such points were taken as "
-            "impossible. If they are, set bounds or return -inf there; if not, mend the model."
-        )
+    return target.invalid[spans.argmin()] if spans.min() < 3 else None
+
+
+def _failure(target: Target, point: Array) -> str:
+    density = target.density
+    density.last_error = None
+    value = density(point[None])[0]
+    what = f"raised {density.last_error!r}" if density.last_error else f"gave {value}"
+    return (
+        f"The model {what} at {_describe(target, point)}. Such points were taken as "
+        "impossible. If they are, set bounds or return -inf there; if not, mend the model."
+    )
 
 
 def _describe(target: Target, point: Array) -> str:

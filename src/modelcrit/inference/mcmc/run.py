@@ -51,6 +51,7 @@ def run_chains(
             missed = findings.missed_modes(target, modes)
             result = _sample(target, modes, near, goal, rng)
         doubts = (*missed, *findings.doubts(target, result, goal, modes))
+        doubts += findings.cut_by_failures(target, result, rng)
         notes = findings.notes(target, result, modes)
         kept = result.points[:, np.arange(draws) * goal.length // draws]
         return Draws(density.transform.to_natural(kept), doubts=doubts, notes=notes)
