@@ -102,3 +102,58 @@ def test_slips_in_keywords_are_refused():
         mc.BayesianAnalysis(NormalMean(Y), assume_proper="no")
     with pytest.raises(mc.InputError, match="whole numbers"):
         mc.Parameter("b", shape=2.5)
+
+
+def test_draws_that_the_prior_rules_out_are_refused():
+    model = VectorisedMean(Y)
+    model.parameters = (mc.Parameter("mu", prior=stats.halfnorm()),)
+    with pytest.raises(mc.InputError, match=r"lies in \[0, inf\]"):
+        mc.BayesianAnalysis(model, DRAWS)
+
+
+def test_draws_that_never_moved_are_doubted():
+    loo = mc.BayesianAnalysis(VectorisedMean(Y), 0 * DRAWS).quiet_looic
+    assert "never moved" in loo.reason
+
+
+def test_copies_of_one_chain_count_once():
+    found = mc.BayesianAnalysis(VectorisedMean(Y), np.repeat(DRAWS[:1, :200], 4, 0)).convergence
+    assert found.deviance_ess < 300 and not found.converged and "copies" in found.notes[-1]
+
+
+@pytest.mark.parametrize("column", ["Unnamed: 0", "chain", "lp__"])
+def test_a_bookkeeping_column_is_not_scored_as_a_unit(column):
+    frame = pd.DataFrame(VectorisedMean(Y).pointwise_data_loglik(DRAWS[0]))
+    with pytest.raises(mc.InputError, match=f"not units: {column}"):
+        mc.BayesianAnalysis.from_loglik(frame.assign(**{column: 1}))
+
+
+def test_guarantees_are_read_with_care():
+    def loo(**claims):
+        model = VectorisedMean(Y)
+        model.guarantees = mc.Guarantees(**claims)
+        return mc.BayesianAnalysis(model, DRAWS).quiet_looic
+
+    assert loo(edge_units=Y.max() == Y).edge_units.tolist() == [29]
+    for claims in ({"edge_units": [30]}, {"proper_training": [True] * 3}):
+        with pytest.raises(mc.InputError, match="30 units"):
+            loo(**claims)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        stats.norm([0, 1], [1, 2]),
+        stats.gamma([0.5, 2], scale=3),
+        stats.uniform(-1, 4),
+        stats.beta(2, 0.5, scale=3),
+        stats.truncnorm(-1, 2, loc=1),
+        stats.t(df=3),
+        stats.lognorm(2),
+    ],
+)
+def test_the_log_prior_is_scipys_inside_on_and_beyond_its_support(prior):
+    model = VectorisedMean(Y)
+    model.parameters = (mc.Parameter("b", shape=2, prior=prior),)
+    for theta in ([0.3, 2.5], [[0.3, 2.5], [1, 2], [2, 1]], [0, 1], [1, 3], [-5, 1]):
+        assert model.log_prior(theta) == pytest.approx(prior.logpdf(theta).sum(axis=-1), 1e-14)

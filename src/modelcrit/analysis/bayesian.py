@@ -97,7 +97,9 @@ class BayesianAnalysis(Analysis):
             state.update(evaluator=evaluator, observations=evaluator.observations)
             state.update(_watch=ModelWatch(evaluator), name=self.name or evaluator.name)
             if self._given is not None:
-                state["_given"], state["_has_chains"] = read_draws(self._given, evaluator.layout)
+                state["_given"], state["_has_chains"] = read_draws(
+                    self._given, evaluator.layout, evaluator.support
+                )
         elif not isinstance(self._given, Draws):
             blank = np.empty((*self._stored.shape[:2], 0))
             state["_given"] = Draws(blank if self._given is None else self._given)
@@ -216,9 +218,18 @@ class BayesianAnalysis(Analysis):
                 f"The axes were read as {count(chains, 'chain')}, {count(draws, 'draw')} each, and "
                 f"{count(len(self._terms.lppd), 'unit')}. If they are swapped, transpose them."
             )
+        if self._never_moved:
+            doubts.append("Every draw is the same, so the sampler never moved. Sample again.")
         if not claims.proper_posterior:
             doubts.append(f"{claims.why['proper_posterior']} {_VOUCH}")
         return tuple(doubts)
+
+    @property
+    def _never_moved(self) -> bool:
+        if self.evaluator is None or self.posterior.independent:
+            return False
+        layout, thetas = self.evaluator.layout, self.posterior.flat
+        return bool((layout.free & ~layout.discrete).any() and (thetas == thetas[0]).all())
 
     @property
     def context(self) -> dict[str, Any]:
@@ -268,7 +279,7 @@ class BayesianAnalysis(Analysis):
     def quiet_looic(self) -> LOO:
         """`looic` without its warning, for work that goes on to deal with the cause."""
         terms, claims = self._terms, self.guarantees
-        certified = np.broadcast_to(np.asarray(claims.proper_training, bool), terms.lppd.shape)
+        certified = claims.certified(len(terms.lppd))
         edges = self._edge_units() if certified.all() else np.empty(0, np.intp)
         result = predictive.loo(terms, certified, edges, self.model is not None, **self.context)
         if not certified.all():
@@ -280,9 +291,8 @@ class BayesianAnalysis(Analysis):
         return self._unless_withheld(result)
 
     def _edge_units(self) -> IntArray:
-        declared = self.guarantees.edge_units
-        if declared is not None or self.evaluator is None:
-            return np.unique(np.array(() if declared is None else declared, dtype=np.intp))
+        if self.guarantees.edge_units is not None or self.evaluator is None:
+            return self.guarantees.edge_positions(len(self._terms.lppd))
         with self.watching():
             return find_edge_units(self.evaluator, self.posterior.flat, self._terms.elpd_loo)
 

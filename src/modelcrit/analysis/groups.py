@@ -113,13 +113,10 @@ class GroupedModel:
         claims = self._inner.guarantees
         if claims.proper_prior or claims.unseen_prior:
             return True
-        members = self._order[
-            self._starts[group] : np.append(self._starts, len(self._group))[group + 1]
-        ]
+        stop = self._starts[group + 1] if group + 1 < len(self._starts) else None
+        members = self._order[self._starts[group] : stop]
         if len(members) == 1:
-            return bool(
-                np.broadcast_to(np.asarray(claims.proper_training), len(self._group))[members[0]]
-            )
+            return bool(claims.certified(len(self._group))[members[0]])
         return self._inner.is_proper_without(members, len(self._group))
 
 

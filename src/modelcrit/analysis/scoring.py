@@ -140,11 +140,14 @@ class Scorer:
         return checked_r_eff(self.r_eff, n) if isinstance(self.r_eff, np.ndarray) else self.r_eff
 
 
+def _first_difference(a: Array, b: Array, rtol: float, atol: float) -> int | None:
+    same = np.isclose(a, b, rtol, atol, equal_nan=True)
+    return None if same.all() else int(same.argmin())
+
+
 def _check_batching(evaluator: Evaluator, in_batch: Array, alone: Array) -> None:
     # Loose enough for a solver whose steps adapt to the whole batch.
-    wrong = ~np.isclose(in_batch, alone, rtol=1e-3, atol=1e-3, equal_nan=True)
-    if wrong.any():
-        at = int(wrong.argmax())
+    if (at := _first_difference(in_batch, alone, rtol=1e-3, atol=1e-3)) is not None:
         raise InputError(
             f"{evaluator.name} gives unit {at} the term {alone[at]:.8g} at a draw alone, but "
             f"{in_batch[at]:.8g} at the same draw in a batch. With vectorized = True, index theta "
@@ -175,9 +178,7 @@ def _score_subset(shared: tuple[Evaluator, Array, Array, REff], units: slice) ->
     part = evaluator.subset(np.arange(units.start, units.stop))
     block = part.pointwise(draws.reshape(chains * per_chain, p))
     # Loose enough for a model that computes in float32.
-    wrong = ~np.isclose(block[0], first[units], rtol=1e-5, atol=1e-6, equal_nan=True)
-    if wrong.any():
-        at = int(wrong.argmax())
+    if (at := _first_difference(block[0], first[units], rtol=1e-5, atol=1e-6)) is not None:
         raise InputError(
             f"{evaluator.name}.subset gives unit {units.start + at} the term {block[0, at]:.8g}, but "
             f"the whole model gives {first[units][at]:.8g}. Make subset keep every term as it is, "

@@ -8,11 +8,11 @@ import numpy as np
 
 from modelcrit.analysis import memory
 from modelcrit.analysis.store import LoglikStore
-from modelcrit.errors import InputError
-from modelcrit.model.draws import Draws, check_draw_count
+from modelcrit.errors import InputError, listing
+from modelcrit.model.draws import CHAIN_COLUMNS, Draws, check_draw_count
 from modelcrit.model.holdings import is_xarray_in_memory
 from modelcrit.model.observations import Observations
-from modelcrit.model.watch import fingerprint
+from modelcrit.model.watch import SCATTERED_READS, fingerprint
 
 COPIED_VALUES = 2**18  # a larger array is spot-checked instead
 
@@ -47,9 +47,8 @@ class StoredLoglik:
     def _fingerprint(self) -> int | None:
         if self.is_copy or not isinstance(self._source, np.ndarray):
             return None
-        mark = fingerprint(self._source, COPIED_VALUES)
-        _release_pages(self._source)
-        return mark
+        release = None if _mapping(self._source) is None else lambda: _release_pages(self._source)
+        return fingerprint(self._source, COPIED_VALUES, release)
 
     def check_matches(self, draws: Draws | None, observations: Observations | None) -> None:
         if draws is None:
@@ -100,7 +99,7 @@ class StoredLoglik:
             return self._read(slice(None), slice(None), units)
         # Each touch maps far more than it reads, so take a few draws at a time.
         block = np.empty((*self.shape[:2], units.stop - units.start), self._source.dtype)
-        for chain, draws in self._draw_spans(64):
+        for chain, draws in self._draw_spans(SCATTERED_READS):
             block[chain, draws] = self._read(slice(chain, chain + 1), draws, units)[0]
             _release_pages(self._source)
         return block
@@ -137,6 +136,11 @@ def _as_source(given: Any) -> Any:
             f"The log-likelihood has the dimensions {dims}. Put them in the order (chain, draw, "
             "unit), or use modelcrit_arviz.from_arviz, which goes by name."
         )
+    if extra := [name for name in map(str, getattr(given, "columns", ())) if _is_no_unit(name)]:
+        raise InputError(
+            f"The log-likelihood has columns that are not units: {listing(extra)}. Keep only the "
+            "pointwise terms, and give chains an axis with .to_numpy().reshape(chains, draws, -1)."
+        )
     in_memory = isinstance(given, np.ndarray | list | tuple) or is_xarray_in_memory(given)
     if in_memory or hasattr(given, "columns"):
         return _real(given)
@@ -146,6 +150,12 @@ def _as_source(given: Any) -> Any:
             "an adapter: from_pymc, from_cmdstan or from_arviz."
         )
     return given
+
+
+def _is_no_unit(column: str) -> bool:
+    """Whether a column's name is one that a sampler or a CSV writer gives to its bookkeeping."""
+    counters = (*CHAIN_COLUMNS, "draw", ".draw", ".iteration", "Unnamed: 0")
+    return column in counters or column.endswith("__")
 
 
 def _real(values: Any) -> np.ndarray[Any, Any]:

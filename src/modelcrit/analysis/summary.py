@@ -10,7 +10,6 @@ from modelcrit.display.table import Table
 from modelcrit.errors import InputError, listing
 from modelcrit.inference.verdict import Convergence
 from modelcrit.model.evaluator import Evaluator
-from modelcrit.model.interface import own_log_prior
 
 
 def posterior_table(title: str, thetas: Array, found: Convergence, notes: Sequence[str]) -> Table:
@@ -50,7 +49,7 @@ def why_no_mean(evaluator: Evaluator, thetas: Array) -> str | None:
     if claims.finite_means is not None:
         uncertified = "Not every posterior mean is certified finite."
         return None if claims.finite_means else claims.why.get("finite_means", uncertified)
-    bounds = layout.bounds(within_prior=own_log_prior(evaluator.model) is None)
+    bounds = evaluator.support
     open_ended = ~np.isfinite(bounds).all(axis=0) & ~layout.discrete & (np.ptp(thetas, axis=0) > 0)
     if not open_ended.any():
         return None

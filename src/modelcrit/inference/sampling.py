@@ -88,7 +88,7 @@ def _own_draws(evaluator: Evaluator, held_out: IntArray | None, **keywords: Any)
 
 def _checked(given: Any, evaluator: Evaluator, wanted: int) -> Draws:
     try:
-        draws, _ = read_draws(given, evaluator.layout)
+        draws, _ = read_draws(given, evaluator.layout, evaluator.support)
     except InputError as error:
         raise InputError(f"{evaluator.name}.sample gave invalid draws. {error}") from None
     if len(draws.flat) < wanted:

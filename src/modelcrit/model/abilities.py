@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
+import numpy as np
 
 from modelcrit.arrays import Array, BoolArray, IntArray
+from modelcrit.errors import InputError
 from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
 from modelcrit.model.observations import Observations
@@ -148,6 +150,28 @@ class Guarantees:
     unseen_prior: bool = False
     on_bound: Sequence[str] = ()
     withheld: Mapping[str, str] = attrs.field(factory=dict)
+
+    def certified(self, n_units: int) -> BoolArray:
+        """`proper_training`, for each unit."""
+        claim = np.asarray(self.proper_training, dtype=bool)
+        if claim.shape not in ((), (n_units,)):
+            raise InputError(
+                f"Guarantees.proper_training has shape {claim.shape}. Give one answer, or one for "
+                f"each of the {n_units:,} units."
+            )
+        return np.broadcast_to(claim, n_units)
+
+    def edge_positions(self, n_units: int) -> IntArray:
+        """`edge_units`, which may be positions or a mask, as sorted positions."""
+        if self.edge_units is None or not np.size(self.edge_units):
+            return np.empty(0, dtype=np.intp)
+        try:
+            return np.unique(np.arange(n_units)[np.asarray(self.edge_units)])
+        except IndexError as error:
+            raise InputError(
+                f"Guarantees.edge_units does not fit {n_units:,} units ({error}). Give their "
+                "positions, counting from 0."
+            ) from None
 
 
 class HasGuarantees(Protocol):

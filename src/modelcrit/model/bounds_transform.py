@@ -37,9 +37,8 @@ class BoundsTransform:
         if len(self._two):
             logit = values[..., self._two]
             odds = np.exp(-np.abs(logit))
-            gap = (
-                (self._high - self._low) * odds / (1 + odds)
-            )  # from the nearer bound, for accuracy
+            # From the nearer bound, for accuracy.
+            gap = (self._high - self._low) * odds / (1 + odds)
             values[..., self._two] = np.where(logit < 0, self._low + gap, self._high - gap)
         if self.n_free == len(self._template):
             return values

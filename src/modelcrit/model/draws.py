@@ -10,6 +10,8 @@ from modelcrit.arrays import Array, frozen
 from modelcrit.errors import InputError, listing
 from modelcrit.model.parameter import Layout
 
+CHAIN_COLUMNS = ("chain", "chain__", ".chain")
+
 
 def _with_chain_axis(values: Any) -> Array:
     try:
@@ -57,18 +59,23 @@ class Draws:
         return self.values.reshape(chains * draws, p)
 
 
-def read_draws(given: Any, layout: Layout) -> tuple[Draws, bool]:
-    """Draws in any form that users hold, checked, and whether they came with a chain axis."""
+def read_draws(
+    given: Any, layout: Layout, support: tuple[Array, Array] | None = None
+) -> tuple[Draws, bool]:
+    """Draws in any form that users hold, checked, and whether they came with a chain axis.
+
+    They must lie within `support`, which by default is the parameters' bounds.
+    """
     if isinstance(given, Mapping) or hasattr(given, "columns"):
         given = _in_chains(_by_name(given, layout), _chain_column(given, layout))
     draws = given if isinstance(given, Draws) else Draws(given)
-    _check(draws.values, layout)
+    _check(draws.values, layout, *(support or (layout.lower, layout.upper)))
     return draws, isinstance(given, Draws) or np.ndim(given) == 3
 
 
 def _chain_column(table: Any, layout: Layout) -> Any:
     """Each row's chain, as ArviZ, CmdStanPy and R's posterior name it, or None."""
-    for name in ("chain", "chain__", ".chain"):
+    for name in CHAIN_COLUMNS:
         if name in getattr(table, "columns", table) and name not in layout.names:
             return table[name]
     levels = getattr(getattr(table, "index", None), "names", ())
@@ -124,7 +131,7 @@ def _by_name(given: Any, layout: Layout) -> Array:
     return np.stack([columns.get(n, np.broadcast_to(v, shape)) for n, v in ordered], axis=-1)
 
 
-def _check(values: Array, layout: Layout) -> None:
+def _check(values: Array, layout: Layout, lower: Array, upper: Array) -> None:
     if values.shape[2] != layout.size:
         raise InputError(
             f"The draws have {values.shape[2]} values each, but the model's theta has "
@@ -135,11 +142,11 @@ def _check(values: Array, layout: Layout) -> None:
     with np.errstate(invalid="ignore"):
         # A bound or a fixed value may have been rounded to float32 on the way.
         slack = 1e-7 * np.abs(values)
-        wrong = ~np.isfinite(values) | (values + slack < layout.lower)
-        wrong |= (values - slack > layout.upper) | (abs(values - layout.fixed_values) > slack)
+        wrong = ((values + slack < lower) | (values - slack > upper)) & layout.free
+        wrong |= ~np.isfinite(values) | (abs(values - layout.fixed_values) > slack)
     if wrong.any():
         chain, draw, j = np.argwhere(wrong)[0]
-        allowed = f"lies in [{layout.lower[j]:g}, {layout.upper[j]:g}]"
+        allowed = f"lies in [{lower[j]:g}, {upper[j]:g}]"
         if not layout.free[j]:
             allowed = f"is fixed at {layout.fixed_values[j]:g}"
         raise InputError(

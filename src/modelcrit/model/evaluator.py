@@ -89,6 +89,11 @@ class Evaluator:
         """BIC's n."""
         return self._n_terms if self.observations is None else self.observations.sample_size
 
+    @property
+    def support(self) -> tuple[Array, Array]:
+        """Each element's bounds, narrowed to its prior's unless the prior is coded."""
+        return self.layout.bounds(within_prior=own_log_prior(self.model) is None)
+
     def transform(self, within_prior: bool) -> Transform:
         """The model's own, or one from the bounds; `within_prior` narrows those to the priors."""
         own: Transform | None = self.ability("transform")

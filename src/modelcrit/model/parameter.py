@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import InputError, listing
+from modelcrit.model.prior_density import log_density_of
 
 # SciPy's laws on a simplex or a cone. They take several points along the last axis, not the first.
 _CONSTRAINED = ("dirichlet_frozen", "wishart_frozen", "invwishart_frozen")
@@ -152,7 +154,7 @@ class Parameter:
         """The joint log prior of its elements, which lie along the last axis."""
         if self.prior is None or self.fixed is not None:
             return np.zeros(values.shape[:-1])
-        density = self.prior.logpmf if self.discrete else self.prior.logpdf
+        density = self.prior.logpmf if self.discrete else _log_density(self)
         batch = values.shape[:-1]
         points = values.reshape(batch + self.shape)
         if self.has_constrained_prior:
@@ -160,6 +162,11 @@ class Parameter:
         terms = np.asarray(density(points), dtype=float)
         total: Array = terms.reshape(*batch, -1).sum(axis=-1)
         return total
+
+
+@lru_cache(maxsize=256)
+def _log_density(parameter: Parameter) -> Callable[[Array], Any]:
+    return log_density_of(parameter.prior)
 
 
 class Layout:
@@ -202,7 +209,8 @@ class Layout:
         """The sum of the parameters' own log priors; -inf outside the bounds."""
         total = np.where(self.contains(theta), 0.0, -np.inf)
         for parameter in self.parameters:
-            total = total + parameter.log_prior(theta[..., self.slices[parameter.name]])
+            if parameter.prior is not None:
+                total = total + parameter.log_prior(theta[..., self.slices[parameter.name]])
         return total
 
 
