@@ -361,7 +361,7 @@ def _join(parts: Sequence[Any], sizes: Sequence[int], blank: Any) -> Any:
 def _row_units(values: Array) -> IntArray | None:
     if values.ndim == 1:
         return None
-    return np.repeat(np.arange(len(values)), np.prod(values.shape[1:]))
+    return np.repeat(np.arange(len(values)), int(np.prod(values.shape[1:])))
 
 
 def _missing_rows(absent: BoolArray, missing: Missing) -> IntArray:
