@@ -202,3 +202,33 @@ def test_a_repeated_predictor_leaves_the_others_their_standard_errors():
     assert mle.loglik == pytest.approx(whole.loglik, abs=1e-8)
     expected = np.insert(whole.standard_errors, 2, np.nan) * [1, 1, 1, np.nan, 1]
     assert_allclose(mle.standard_errors, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("power", [1, -1])
+def test_a_spike_whose_formula_drowns_in_rounding(power):
+    def gamma(y, shape, size):
+        return stats.gamma.logpdf(y, shape, scale=size**power)
+
+    model = f.Formula(gamma, [3.0] * 10, "shape+", "size+", vectorized=True)
+    absent(model, mc.Status.UNBOUNDED, "unbounded")
+
+
+def centred_schools(y):
+    errors = np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    return f.Formula(
+        lambda y, mean, sd, *effects: f.normal(y, np.array(effects), errors),
+        y,
+        "mean",
+        "sd+",
+        mc.Parameter("effects", shape=8),
+        declared=False,
+        log_prior=lambda t: f.normal(t[2:], t[0], t[1]).sum() - np.log1p(t[1] ** 2 / 25),
+    )
+
+
+def test_a_funnel_is_not_followed_to_the_end_but_a_mode_beside_it_is_found():
+    y = np.array([28, 8, -3, 7, -1, 1, 18, 12])
+    model = centred_schools(y)
+    assert mc.MaximumAPosteriori(model).status is mc.Status.UNBOUNDED
+    assert len(model.calls) < 10_000
+    assert mc.MaximumAPosteriori(centred_schools(8 * y)).status is mc.Status.REGULAR

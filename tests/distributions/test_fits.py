@@ -10,6 +10,7 @@ from scipy import stats
 from tests.distributions.cases import TYPICAL, mixed_records, random_sample
 
 import modelcrit as mc
+from modelcrit.distributions.families.catalogue import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 
@@ -31,30 +32,101 @@ def test_every_family_recovers_its_parameters_from_mixed_records(family):
     assert (error < np.nan_to_num(fit.standard_errors, nan=0.1)).all()
 
 
+AT_ZERO, STANDARD = {"floc": 0}, {"floc": 0, "fscale": 1}
+PEERS = {
+    "normal": (stats.norm, {}),
+    "logistic": (stats.logistic, {}),
+    "gumbel": (stats.gumbel_r, {}),
+    "cauchy": (stats.cauchy, {}),
+    "student-t": (stats.t, {}),
+    "gev": (stats.genextreme, {}),
+    "generalised-pareto": (stats.genpareto, {}),
+    "generalised-logistic": (stats.fisk, {}),
+    "generalised-normal": (stats.lognorm, {}),
+    "kappa-4": (stats.kappa4, {}),
+    "pearson-3": (stats.pearson3, {}),
+    "log-pearson-3": (stats.pearson3, {}),
+    "lognormal": (stats.lognorm, AT_ZERO),
+    "exponential": (stats.expon, AT_ZERO),
+    "gamma": (stats.gamma, AT_ZERO),
+    "chi-squared": (stats.chi2, STANDARD),
+    "nakagami": (stats.nakagami, AT_ZERO),
+    "weibull": (stats.weibull_min, AT_ZERO),
+    "inverse-weibull": (stats.invweibull, AT_ZERO),
+    "frechet": (stats.invweibull, AT_ZERO),
+    "log-logistic": (stats.fisk, AT_ZERO),
+    "dhillon": (stats.fisk, AT_ZERO),
+    "lomax": (stats.lomax, AT_ZERO),
+    "rice": (stats.rice, AT_ZERO),
+    "beta": (stats.beta, STANDARD),
+}
+
+
+def test_every_family_that_scipy_can_fit_has_a_peer():
+    others = {name for name, family in FAMILIES.items() if family.discrete or not family.scipy}
+    assert set(PEERS) == set(FAMILIES) - others
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("n", "seed"), [(60, 3), (150, 4)])
+@pytest.mark.parametrize("family", PEERS)
+def test_never_below_scipy(family, n, seed):
+    (peer, held), x = PEERS[family], random_sample(family, n, seed)
+    y, log_jacobian = (np.log10(x), -np.log(x * np.log(10))) if "log-p" in family else (x, 0)
+    theirs = (peer.logpdf(y, *peer.fit(y, **held)) + log_jacobian).sum()
+    assert np.isfinite(theirs) and mle(family, x).loglik >= theirs - 1e-6
+
+
 @pytest.mark.parametrize(
-    ("family", "peer", "held"),
+    ("peer", "held"),
+    [(stats.burr12, AT_ZERO), (stats.skewnorm, {}), (stats.laplace, {}), (stats.uniform, {})],
+)
+def test_never_below_scipy_on_its_own_distributions(peer, held):
+    x = random_sample("log-logistic", 60, seed=3)
+    fit = mle(peer, x, fixed={"loc": 0} if held else None)
+    assert fit.loglik >= peer.logpdf(x, *peer.fit(x, **held)).sum() - 1e-5
+
+
+@pytest.mark.parametrize("stretch", [1.03, 1.038, 1.044, 1.05, 1.06, 1.08, 1.13, 2])
+def test_a_rice_on_either_side_of_the_rayleigh(stretch):
+    x = stats.rayleigh.ppf(even(40))
+    x[-1] *= stretch
+    fit = mle("rice", x)
+    assert fit.loglik >= stats.rice.logpdf(x, *stats.rice.fit(x, floc=0)).sum() - 1e-8
+    if np.mean(x**4) < 2 * np.mean(x**2) ** 2:  # the condition for a positive noncentrality
+        assert fit.status is mc.Status.REGULAR
+    else:
+        assert fit.status is mc.Status.ON_BOUND
+        assert fit.theta == pytest.approx([0, np.sqrt(np.mean(x**2) / 2)], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
     [
-        ("logistic", stats.logistic, {}),
-        ("cauchy", stats.cauchy, {}),
-        ("student-t", stats.t, {}),
-        ("gev", stats.genextreme, {}),
-        ("pearson-3", stats.pearson3, {}),
-        ("gamma", stats.gamma, {"floc": 0}),
-        ("weibull", stats.weibull_min, {"floc": 0}),
-        ("dhillon", stats.fisk, {"floc": 0}),
-        ("rice", stats.rice, {"floc": 0}),
-        ("beta", stats.beta, {"floc": 0, "fscale": 1}),
-        (stats.burr12, stats.burr12, {"floc": 0}),
-        (stats.skewnorm, stats.skewnorm, {}),
-        (stats.laplace, stats.laplace, {}),
-        (stats.uniform, stats.uniform, {}),
+        ("PE3", "pearson-3"),
+        ("EV1", "gumbel"),
+        ("Pareto type II", "lomax"),
+        ("Laplace", "scipy.stats.laplace"),
+        ("skew norm", "scipy.stats.skewnorm"),
+        ("inverse Gaussian", "scipy.stats.invgauss"),
     ],
 )
-def test_never_below_scipy(family, peer, held):
-    built_in = isinstance(family, str)
-    x = random_sample(family if built_in else "log-logistic", 60, seed=3)
-    fit = mle(family, x, fixed={"loc": 0} if held and not built_in else None)
-    assert fit.loglik >= peer.logpdf(x, *peer.fit(x, **held)).sum() - 1e-5
+def test_names_in_common_use(given, name):
+    assert mc.DistributionModel(given, [1.0, 2, 4]).name == name
+
+
+def test_a_suggestion_is_close_or_absent():
+    with pytest.raises(mc.InputError, match="Did you mean 'rayleigh'"):
+        mc.DistributionModel("Raleigh", [1.0, 2, 4])
+    with pytest.raises(mc.InputError, match=r"'LN3'\. Choose"):
+        mc.DistributionModel("LN3", [1.0, 2, 4])
+
+
+def test_values_below_a_fixed_threshold_are_named():
+    with pytest.raises(mc.InputError, match="2 records below it, down to 1"):
+        mc.DistributionModel("gpd", [1.0, 2, 5, 9], fixed={"location": 5})
+    censored = mc.Observations([1.0, 5, 6, 9], event=[0, 1, 1, 1])
+    assert mc.DistributionModel("gpd", censored, fixed={"location": 5}).fixed == {"location": 5}
 
 
 def test_the_leukaemia_trial_against_survreg_and_lifelines():
@@ -71,7 +143,7 @@ def test_the_leukaemia_trial_against_survreg_and_lifelines():
 
 
 @pytest.mark.parametrize("family", ["gev", stats.genextreme])
-@pytest.mark.parametrize(("shift", "unit"), [(1000, 300), (5000, 2000), (1e6, 1), (0, 1e-20)])
+@pytest.mark.parametrize(("shift", "unit"), [(1000, 300), (5000, 2000), (1e6, 1), (0, 1e-100)])
 def test_the_gev_shape_in_any_units(family, shift, unit):
     fit = mle(family, shift + unit * stats.genextreme.ppf(even(50), -0.2))
     assert fit.theta[2] == pytest.approx(-0.1996, abs=1e-4)

@@ -15,15 +15,23 @@ X = even_sample("lognormal", 60)
 quiet = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 
 
-def test_every_family_that_suits_with_one_warning():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        table = mc.fit_distributions(X, progress=False)
-    assert len(caught) == 1 and sum(not row.reliable for row in table.values()) > 1
-    assert table.best == "lognormal" and len(table) == 24
+@pytest.mark.filterwarnings("error")
+def test_every_family_that_suits_and_no_alarm_at_a_limit_that_another_covers():
+    table = mc.fit_distributions(X, progress=False)
+    assert table.reliable and table.best == "lognormal" and len(table) == 24
     assert not {"beta", "poisson", "frechet", "dhillon"} & set(table)
     assert table.entries["lognormal"].theta == pytest.approx([1, 0.6], abs=0.01)
-    assert list(table)[-1] == "lomax" and "no maximum" in table["lomax"].reason
+    for name in ("lomax", "exponential-logarithmic"):
+        assert table[name].weight == 0 and "'exponential' already covers" in table[name].reason
+    assert "'weibull' already covers" in table["rice"].reason
+
+
+def test_one_warning_for_all_and_a_limit_stays_when_nothing_covers_it():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        table = mc.fit_distributions(X, families=["rice", "exponential-logarithmic", "lomax"])
+    assert len(caught) == 1 and "on a bound" in table["rice"].reason
+    assert table["exponential-logarithmic"].available and "no maximum" in table["lomax"].reason
 
 
 @quiet

@@ -48,17 +48,21 @@ def describe(density: Density, maximum: Maximum) -> Estimate:
         root = jacobian @ point.basis
         covariance, status, doubts = root @ root.T, maximum.status, list[str]()
         involved = {cause: np.zeros(len(theta), bool) for cause in Cause}
-        ends = theta.copy()
+        ends, at_bounds = theta.copy(), point.free.copy()
         for finding in maximum.peak.findings:
             moved, end = _involved(density, point.free, jacobian, finding)
             involved[Cause.RUNAWAY if finding.cause is Cause.NOISE else finding.cause] |= moved
             if finding.cause in (Cause.BOUND, Cause.RUNAWAY, Cause.NOISE):
                 ends[moved] = end[moved]
+            if finding.cause is Cause.BOUND:
+                at_bounds += 40 * finding.direction / np.abs(finding.direction).max()
             covariance[moved], covariance[:, moved] = np.nan, np.nan
         if involved[Cause.FLAT].any() and not point.smooth:  # more may be redundant
             covariance[np.ix_(*[jacobian.any(axis=1)] * 2)] = np.nan
         if involved[Cause.BOUND].any():
-            exact = np.where(involved[Cause.BOUND], ends, theta)
+            # Under a model's own transform, the other parameters move on the way there.
+            others = density.transform.to_natural(at_bounds[None])[0]
+            exact = np.where(involved[Cause.BOUND], ends, others)
             if -GAIN < density.at_natural(exact[None])[0] - point.value < LEVEL:
                 theta = exact
 
@@ -145,8 +149,8 @@ def _doubt(cause: Cause, subject: str, names: list[str], ends: Array) -> str:
             )
         case Cause.RUNAWAY | Cause.NOISE:
             return (
-                f"The {subject} has no maximum: it keeps rising towards {at}. That happens when a "
-                "predictor separates the outcomes, or the data favour a limiting model. Fit that "
+                f"The {subject} has no maximum: it keeps rising towards {at}. That happens when the "
+                "data favour a limiting model, or a predictor separates the outcomes. Fit that "
                 "simpler model, or give a bound or a proper prior."
             )
         case Cause.SPIKE:

@@ -99,6 +99,11 @@ class Optimum(Analysis):
         """The data log-likelihood at `theta`, with no prior."""
         return self._estimate.loglik
 
+    @property
+    def highest_loglik(self) -> float:
+        """`loglik`, or where there is no maximum, the value at which the search ended."""
+        return self._outcome.loglik
+
     @lazy
     def covariance(self) -> Array:
         """The inverse observed information: 0 if fixed, NaN if on a bound or not identified."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.distributions.families.family import Family, Fixed
-from modelcrit.distributions.likelihood import Likelihood
-from modelcrit.errors import InputError, listing
+from modelcrit.distributions.likelihood import Likelihood, ends
+from modelcrit.errors import InputError, count, listing
 from modelcrit.model.observations import Kind, Observations
 
 MOST_SCORED = 2000  # records on which the candidates are ranked
@@ -52,6 +52,21 @@ def check_fixed(family: Family, given: Any) -> dict[str, float]:
             )
         fixed[slot.name] = number
     return fixed
+
+
+def check_threshold(family: Family, data: Observations, fixed: Fixed) -> None:
+    """Refuses records below a Pareto's fixed location, as when given a series for its peaks."""
+    if family.name != "generalised-pareto" or "location" not in fixed:
+        return
+    upper, location = ends(data)[1], fixed["location"]
+    upper = np.where(data.below > 0, data.values, upper)
+    below = np.where(data.kind == Kind.EXACT, upper < location, upper <= location)
+    if below.any():
+        raise InputError(
+            f"The location of {family.name} is fixed at {location:g}, and the data have "
+            f"{count(int(below.sum()), 'record')} below it, down to {upper.min():g}. Give only the "
+            "peaks over that threshold; for excesses, from which it has been subtracted, fix it at 0."
+        )
 
 
 def rough_estimate(likelihood: Likelihood, data: Observations, fixed: Fixed) -> Array:

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from modelcrit.analysis.base import lazy
 from modelcrit.arrays import Array, IntArray
+from modelcrit.distributions.coordinates import coordinates
 from modelcrit.distributions.families.catalogue import find_family
 from modelcrit.distributions.families.special import Formula
-from modelcrit.distributions.initial import check_fixed, rough_estimate
+from modelcrit.distributions.initial import check_fixed, check_threshold, rough_estimate
 from modelcrit.distributions.likelihood import Likelihood, as_records, check_records
 from modelcrit.distributions.priors.certify import certify, refusals
 from modelcrit.distributions.priors.choice import WeakPrior, choose_prior
@@ -59,6 +60,7 @@ class DistributionModel(IModel):
         self.fixed = check_fixed(self.family, fixed)
         records = as_records(data)
         check_records(self.family, records)
+        check_threshold(self.family, records, self.fixed)
         self.observations = records.with_measure(
             "discrete" if self.family.discrete else "continuous"
         )
@@ -129,8 +131,7 @@ class DistributionModel(IModel):
 
     @property
     def transform(self) -> Transform | None:
-        power = self.family.rate_power
-        return _ShapeAndScale(power) if power and not self.fixed else None
+        return None if self.fixed else coordinates(self.family)
 
     def subset(self, index: IntArray, /) -> Self:
         """The same model, with the prior of the full data, on these units."""
@@ -218,26 +219,3 @@ class DistributionModel(IModel):
             found = formula(points.ravel(), *values.reshape(-1, values.shape[-1]).T[:, :, None])
         result: Array = found.reshape(values.shape[:-1] + points.shape)[()]
         return result
-
-
-@attrs.frozen
-class _ShapeAndScale:
-    """The logs of shape and scale, for a rate that is scale ** (power * shape).
-
-    In the logs of shape and rate, the posterior is a thin, curved ridge unless the scale is near 1.
-    """
-
-    power: int
-    n_free: int = 2
-
-    def to_free(self, theta: Array, /) -> Array:
-        free: Array = np.log(theta)
-        free[..., 1] /= self.power * theta[..., 0]
-        return free
-
-    def to_natural(self, free: Array, /) -> Array:
-        shape = np.exp(free[..., 0])
-        return np.stack([shape, np.exp(self.power * shape * free[..., 1])], axis=-1)
-
-    def log_jacobian(self, free: Array, /) -> Array:
-        return np.asarray(2 * free[..., 0] + self.power * np.exp(free[..., 0]) * free[..., 1])

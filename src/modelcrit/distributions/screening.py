@@ -9,7 +9,7 @@ import numpy as np
 from modelcrit.analysis import keywords
 from modelcrit.analysis.base import Analysis
 from modelcrit.analysis.bayesian import BayesianAnalysis
-from modelcrit.analysis.optimum import MaximumLikelihood
+from modelcrit.analysis.optimum import MaximumLikelihood, why_no_optimum
 from modelcrit.analysis.parallel import check_executor, run_tasks
 from modelcrit.comparison.ranking import compare
 from modelcrit.comparison.result import Comparison
@@ -23,6 +23,8 @@ from modelcrit.distributions.model import DistributionModel
 from modelcrit.distributions.positions import plotting_positions
 from modelcrit.distributions.predictions import STACKED_GROUPS
 from modelcrit.errors import InputError, quietly
+from modelcrit.inference.optimise import Status
+from modelcrit.inference.optimiser.probes import LEVEL
 from modelcrit.model.observations import Kind, Observations
 
 BY_LIKELIHOOD = ("aic", "aicc", "bic", "rmse")
@@ -84,8 +86,17 @@ def fit_distributions(
             outcomes[position] = outcome
             advance(1)
     named = {family.name: outcomes[i] for i, family in enumerate(candidates)}
-    table = compare({name: result for name, (_, result) in named.items()}, criterion, weights)
-    entries = {name: named[name][0] or named[name][1] for name in table}
+    fits = {name: fit for name, (fit, _) in named.items()}
+    results = {name: result for name, (_, result) in named.items()}
+    for family in candidates:
+        if _adds_nothing(
+            fits[family.name], fits.get(family.tends_to), results.get(family.tends_to)
+        ):
+            results[family.name] = results[family.name].withheld(
+                f"It fits best in a limiting case, which {family.tends_to!r} already covers."
+            )
+    table = compare(results, criterion, weights)
+    entries = {name: fits[name] or results[name] for name in table}
     return attrs.evolve(table, entries=entries, notes=(*table.notes, *notes))
 
 
@@ -123,6 +134,16 @@ def _candidates(data: Observations, given: Any) -> tuple[Observations, list[Fami
         data if data.measure else data.with_measure("discrete" if True in kinds else "continuous")
     )
     return declared, chosen, notes
+
+
+def _adds_nothing(fit: Analysis | None, simpler: Analysis | None, score: Criterion | None) -> bool:
+    """Whether a family has run to its limit, where it would double a simpler family's weight."""
+    if not (isinstance(fit, MaximumLikelihood) and isinstance(simpler, MaximumLikelihood)):
+        return False
+    if score is None or not score.reliable or why_no_optimum(fit.evaluator):
+        return False
+    at_limit = fit.status in (Status.ON_BOUND, Status.NO_MAXIMUM)
+    return at_limit and fit.highest_loglik < simpler.loglik + LEVEL
 
 
 def _whole(data: Observations) -> bool:

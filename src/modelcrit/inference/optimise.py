@@ -7,7 +7,7 @@ from modelcrit.arrays import Array
 from modelcrit.inference.density import Density
 from modelcrit.inference.optimiser.ascent import climb
 from modelcrit.inference.optimiser.curvature import scaled
-from modelcrit.inference.optimiser.peaks import Peak, Status, explore, settle, spread
+from modelcrit.inference.optimiser.peaks import DIVE, Peak, Status, explore, settle, spread
 from modelcrit.inference.optimiser.probes import GAIN, LEVEL, Cause
 from modelcrit.inference.optimiser.starts import Starts
 from modelcrit.inference.optimiser.surface import Point, Surface
@@ -100,6 +100,8 @@ def _try_the_usual_start(
 def _restart(surface: Surface, starts: Starts, first: Point, peaks: list[Peak]) -> None:
     """Searches from other starts. The more their endings differ, the more are tried."""
     attempt, guesses = 0, starts.guesses()
+    if wide := _opposite_spike(surface, first, peaks):
+        _search_again(surface, wide, peaks)
     while attempt < _restarts_wanted(len(first.free), peaks):
         best = _choose(peaks)
         start = next(guesses, None) if best.findings and attempt % 2 == 0 else None
@@ -110,10 +112,35 @@ def _restart(surface: Surface, starts: Starts, first: Point, peaks: list[Peak]) 
             _search_again(surface, start, peaks)
 
 
+def _towards_spike(surface: Surface, start: Point, peaks: list[Peak]) -> Array:
+    """For each logarithm that leads from `start` into a known spike, its direction; otherwise 0."""
+    spike = next((peak.point for peak in peaks if peak.status is Status.UNBOUNDED), start)
+    travel = spike.free - start.free
+    return np.where(surface.logarithmic & (np.abs(travel) > DIVE), np.sign(travel), 0)
+
+
+def _opposite_spike(surface: Surface, first: Point, peaks: list[Peak]) -> Point | None:
+    """The best point with a spike's scales held wide, as in a hierarchy with no pooling."""
+    towards = _towards_spike(surface, first, peaks)
+    wide = towards * (np.minimum(towards * first.free, towards * surface.origin) - DIVE / 2)
+    free = np.where(towards == 0, first.free, wide)
+    if not towards.any() or (value := surface.at(free)) == -np.inf:
+        return None
+    end = climb(surface, Point.fresh(free, value, np.flatnonzero(towards == 0)))
+    return Point.fresh(end.free, end.value)
+
+
 def _search_again(surface: Surface, start: Point, peaks: list[Peak]) -> None:
     """Adds the peak that `start` leads to, if it is a new one."""
     best = _choose(peaks)
-    end = climb(surface, start, known=None if best.findings else best.point)
+    towards = _towards_spike(surface, start, peaks)
+    # From far on the other side, the way to a regular peak may itself be long.
+    brink = np.maximum(towards * start.free, towards * surface.origin) + DIVE / 3
+
+    def falls_into_spike(point: Point) -> bool:
+        return bool((towards * point.free > brink).any())
+
+    end = climb(surface, start, known=None if best.findings else best.point, lost=falls_into_spike)
     if end is best.point or not (end.smooth or _worth_settling(end, best, peaks)):
         return
     peak = settle(surface, start, end)

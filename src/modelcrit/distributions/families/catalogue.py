@@ -77,6 +77,7 @@ FAMILIES = {
             through(gamma_laws.STUDENT, maps.LINEAR, 2),
             matching_quantiles([0.5, 1.5, 4, 12]),
             "t(df, location, scale)",
+            tends_to="normal",
         ),
         _hosking(
             "gev",
@@ -215,6 +216,7 @@ FAMILIES = {
             "lomax(shape, scale=scale)",
             "positive",
             collapses=False,
+            tends_to="exponential",
         ),
         Family(
             "rice",
@@ -225,6 +227,7 @@ FAMILIES = {
             starts.rice,
             "rice(noncentrality / scale, scale=scale)",
             "positive",
+            tends_to="weibull",
         ),
         Family(
             "exponential-logarithmic",
@@ -238,6 +241,7 @@ FAMILIES = {
             "positive",
             collapses=False,
             meaning="survival is ln(1 - (1 - shape) exp(-rate x)) / ln(shape)",
+            tends_to="exponential",
         ),
         Family(
             "weighted-lindley",
@@ -283,6 +287,7 @@ FAMILIES = {
             "nbinom(size, size / (size + mean))",
             "count",
             collapses=False,
+            tends_to="poisson",
         ),
     )
 }
@@ -298,11 +303,19 @@ ALIASES = {
     "glo": "generalised-logistic",
     "gno": "generalised-normal",
     "kappa": "kappa-4",
+    "four-parameter kappa": "kappa-4",
+    "p3": "pearson-3",
+    "pe3": "pearson-3",
     "lp3": "log-pearson-3",
+    "ev1": "gumbel",
+    "pareto II": "lomax",
+    "pareto 2": "lomax",
+    "neg. binomial": "negative-binomial",
     "chi-square": "chi-squared",
     "nakagami-m": "nakagami",
     "rician": "rice",
 }
+SCIPY_ALIASES = {"binomial": "binom", "inversegaussian": "invgauss", "inversegamma": "invgamma"}
 
 
 def spelling(name: str) -> str:
@@ -322,15 +335,23 @@ def find_family(family: Any) -> Family:
         return family
     if isinstance(family, str) and spelling(family) in _BY_SPELLING:
         return FAMILIES[_BY_SPELLING[spelling(family)]]
-    from modelcrit.distributions.families.scipy_family import from_scipy
+    from modelcrit.distributions.families.scipy_family import from_scipy, scipy_names
 
-    if found := from_scipy(family):
+    in_scipy = {spelling(name): name for name in scipy_names()} | SCIPY_ALIASES
+    source = in_scipy.get(spelling(family)) if isinstance(family, str) else family
+    if found := from_scipy(source):
         return found
     if not isinstance(family, str):
         raise InputError(
             f"The family is a {type(family).__name__}. Give a name such as 'weibull', or a SciPy "
             "distribution without its parameters, such as stats.burr; hold parameters with fixed=."
         )
-    close = difflib.get_close_matches(spelling(family), _BY_SPELLING, n=1)
-    hint = f" Did you mean {_BY_SPELLING[close[0]]!r}?" if close else ""
-    raise InputError(f"There is no family {family!r}.{hint} Choose from {', '.join(FAMILIES)}.")
+    close = [
+        names[match]
+        for names in (_BY_SPELLING, in_scipy)
+        for match in difflib.get_close_matches(spelling(family), names, n=1, cutoff=0.75)
+    ]
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise InputError(
+        f"There is no family {family!r}.{hint} Choose from {', '.join(FAMILIES)}, or scipy.stats."
+    )

@@ -46,6 +46,7 @@ class Family:
         collapses: It can put all its mass arbitrarily close to any one value.
         meaning: What the parameters are, where their names do not say.
         rate_power: Its rate is scale ** (rate_power * shape), if that is not 0.
+        tends_to: A simpler family that holds its limiting case, where its best fit often lies.
         source: The name or SciPy distribution from which it is rebuilt after pickling.
     """
 
@@ -59,6 +60,7 @@ class Family:
     collapses: bool = True
     meaning: str = ""
     rate_power: int = 0
+    tends_to: str = ""
     source: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,6 +18,11 @@ CLASSES = {"Normal": "norm", "Logistic": "logistic", "Uniform": "uniform", "Bino
 MOST_TERMS = 500
 
 
+def scipy_names() -> list[str]:
+    kinds = stats.rv_continuous | stats.rv_discrete
+    return [name for name, member in vars(stats).items() if isinstance(member, kinds)]
+
+
 def from_scipy(given: Any) -> Family | None:
     """None if `given` is neither an unfrozen distribution nor the name of one."""
     if isinstance(given, type) and given.__module__.startswith("scipy.stats"):

@@ -1,5 +1,7 @@
 """Local searches in whitened coordinates: L-BFGS and Newton steps, and Nelder-Mead for corners."""
 
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 
@@ -24,22 +26,32 @@ LEAP = 4.0  # the most that a logarithm changes in a step; further out lie plate
 
 
 def climb(
-    surface: Surface, point: Point, width: float = NARROW, known: Point | None = None
+    surface: Surface,
+    point: Point,
+    width: float = NARROW,
+    known: Point | None = None,
+    lost: Callable[[Point], bool] = lambda _: False,
 ) -> Point:
-    """Goes uphill to a smooth maximum, or until no step gains. Gives `known` if it heads there."""
+    """Goes uphill to a smooth maximum, until no step gains, or until it is `lost`.
+
+    Gives `known` if it heads there.
+    """
     k = len(point.moving)
     if not k:
         return attrs.evolve(point, smooth=True)
     costly = k * k > 30 * surface.spare_rows or (k > 4 and surface.prefers_gradient(k))
     if known is not None and k * k > 8 * surface.spare_rows:
-        point = _quasi_newton(surface, attrs.evolve(point, basis=known.basis), 30, known)
+        point = _quasi_newton(surface, attrs.evolve(point, basis=known.basis), 30, lost, known)
         if _heads_for(point.free, point.value, known):
             return known
     elif costly:
-        point = _quasi_newton(surface, scaled(surface, point), 10 + k // 5)
+        point = _quasi_newton(surface, scaled(surface, point), 10 + k // 5, lost)
     best, near, idle, last, gained = point, False, 0, np.inf, np.inf
+    narrowing = 1.0
     for _ in range(MOST_STEPS):
-        local = measure(surface, point, width, precise=near or costly)
+        if lost(best):
+            break
+        local = measure(surface, point, width * narrowing, precise=near or costly)
         noise = 1e-10 + 1e-14 * abs(best.value)
         if not local.point.value >= best.value - noise - 1e-6:  # a step taken on trust failed
             point, near, last = best, False, 0.0
@@ -51,6 +63,12 @@ def climb(
         tight = decrement < 1e-10 or last / 10 < decrement < 1e-7
         if settled and tight and local.misfit < 0.02:
             return Point(point.free + step, point.value, point.moving, point.basis, smooth=True)
+        if near and settled and 0.02 <= local.misfit < np.inf and narrowing == 1:
+            # A shallow peak in a logarithm is lopsided within a small part of a standard error.
+            span = np.abs(point.basis[surface.logarithmic]).max(initial=0)
+            if 1 < span < 30:
+                narrowing, last = 1 / (2 * span), np.inf
+                continue
         if local.bends[0] > 0 and decrement < min(0.5, last / 4) and not local.blocked:
             if known is not None and _heads_for(point.free + step, point.value, known):
                 return known
@@ -63,7 +81,7 @@ def climb(
             return point
         ahead = _line_search(surface, _safest_part(surface, local), point)
         if costly and not local.blocked:
-            ahead = _quasi_newton(surface, ahead, 10 + k // 2)
+            ahead = _quasi_newton(surface, ahead, 10 + k // 2, lost)
         gained = ahead.value - point.value
         # Gains far short of the promise mean that the density is not smooth on this scale.
         idle = idle + 1 if gained < max(10 * noise, min(0.1, decrement / 10)) else 0
@@ -171,7 +189,11 @@ class _Loss:
 
 
 def _quasi_newton(
-    surface: Surface, point: Point, most_steps: int, known: Point | None = None
+    surface: Surface,
+    point: Point,
+    most_steps: int,
+    lost: Callable[[Point], bool],
+    known: Point | None = None,
 ) -> Point:
     """SciPy's L-BFGS, where a Hessian at every step would cost too much."""
     from scipy.optimize import minimize
@@ -180,14 +202,15 @@ def _quasi_newton(
     distance = 1e-3 * abs(point.value) if known is None else abs(known.value - point.value)
     loss = _Loss(surface, point, max(1.0, distance) ** 0.5, step=1e-5)
 
-    def stop_if_known(_: Array) -> None:
-        if known is not None and _heads_for(loss.best.free, loss.best.value, known):
+    def stop_early(_: Array) -> None:
+        best = loss.best
+        if lost(best) or (known is not None and _heads_for(best.free, best.value, known)):
             raise StopIteration
 
     options = {"maxiter": most_steps, "maxcor": 30, "gtol": 1e-4 / loss.size, "ftol": 1e-12}
     start = np.zeros(len(point.moving))
     minimize(
-        loss.with_slope, start, jac=True, method="L-BFGS-B", callback=stop_if_known, options=options
+        loss.with_slope, start, jac=True, method="L-BFGS-B", callback=stop_early, options=options
     )
     return loss.best
 

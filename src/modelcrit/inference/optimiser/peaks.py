@@ -17,6 +17,7 @@ from modelcrit.inference.optimiser.probes import LEVEL, Cause, Finding, Outcome,
 from modelcrit.inference.optimiser.surface import Point, Surface
 
 MOST_CRAWLING = 20  # Nelder-Mead is of no use in more dimensions
+DIVE = 20.0  # a change in a logarithm that suggests a spike
 
 
 class Status(Enum):
@@ -61,7 +62,19 @@ class Peak:
 
 def explore(surface: Surface, start: Point) -> Peak:
     """Climbs from `start`, and says what it comes to."""
-    return settle(surface, start, climb(surface, start))
+
+    def dived(point: Point) -> bool:
+        far = np.abs(point.free - start.free) > DIVE
+        return bool(far.any() and (far & surface.logarithmic).any())
+
+    end = climb(surface, start, lost=dived)
+    if not end.smooth and dived(end):
+        # Following a funnel to the last digit is slow, and its axis may pass through the start.
+        point, found = probes.down_funnel(surface, start, end)
+        if found:
+            return Peak(point, tuple(found))
+        end = climb(surface, end)
+    return settle(surface, start, end)
 
 
 def settle(surface: Surface, start: Point, point: Point) -> Peak:
@@ -84,11 +97,26 @@ def settle(surface: Surface, start: Point, point: Point) -> Peak:
         if not slid and freed is point and _edge_slants(surface, point, held):
             freed, slid = _slide(surface, point, start), True
         if freed.value <= point.value + probes.GAIN:
-            return Peak(point, held)
+            return Peak(point, tuple(_through_noise(surface, point, finding) for finding in held))
         point, held = climb(surface, Point.fresh(freed.free, freed.value, start.moving)), ()
     travel = point.free - start.free
     cause = Cause.SPIKE if point.value > before + 1 else Cause.RUNAWAY
     return Peak(point, (Finding(cause, int(np.abs(travel).argmax()), travel),))
+
+
+def _through_noise(surface: Surface, point: Point, finding: Finding) -> Finding:
+    """Gains that have not begun to dwindle where rounding takes over are those of a spike."""
+    if finding.cause is not Cause.NOISE:
+        return finding
+    profile = [point]
+    for _ in range(2):
+        free = profile[-1].free - finding.direction
+        if (value := surface.at(free)) == -np.inf:
+            return finding
+        profile.append(climb(surface, profile[-1].moved(free, value)))
+    later, earlier = -np.diff([step.value for step in profile])
+    steady = later > max(0.99 * earlier, probes.FALL / 2)
+    return attrs.evolve(finding, cause=Cause.SPIKE) if steady else finding
 
 
 def _diagnose(surface: Surface, point: Point) -> Outcome:

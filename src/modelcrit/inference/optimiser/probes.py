@@ -142,6 +142,19 @@ def _rises_to_the_last_digit(
     return None
 
 
+def down_funnel(surface: Surface, start: Point, end: Point) -> Outcome:
+    """Whether the logarithm that has moved most gains steadily for ever, from `start` alone."""
+    travel = np.where(surface.logarithmic, end.free - start.free, 0)
+    j = int(np.abs(travel).argmax())
+    direction = axis(start, j, np.sign(travel[j]))
+    line = start.free + np.outer(np.linspace(30, 300, 10), direction)
+    values = surface(line)
+    gains = np.diff(values)
+    if gains.min() > max(0.99 * gains.max(), 1):
+        return end.moved(line[0], values[0]), [Finding(Cause.SPIKE, j, direction)]
+    return end, []
+
+
 def limit(surface: Surface, free: Array, direction: Array) -> Array:
     """The natural values that a direction tends to: a bound, or an infinity."""
     step = 400 * direction / np.abs(direction).max()

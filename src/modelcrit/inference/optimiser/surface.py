@@ -70,7 +70,10 @@ class Point:
     def fresh(cls, free: Array, value: float, moving: IntArray | None = None) -> "Point":
         """A point round which nothing has been measured."""
         moving = np.arange(len(free)) if moving is None else moving
-        return cls(free, value, moving, np.diag(0.1 + 1e-3 * np.abs(free))[:, moving])
+        size = np.abs(free)
+        # From the usual step, rescaling could not get down to a location in such tiny units.
+        steps = np.where((size > 0) & (size < 1e-18), size, 0.1 + 1e-3 * size)
+        return cls(free, value, moving, np.diag(steps)[:, moving])
 
     def moved(self, free: Array, value: float) -> "Point":
         return Point(free, float(value), self.moving, self.basis)
