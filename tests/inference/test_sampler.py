@@ -141,6 +141,19 @@ def test_every_combination_of_ambiguous_signs_is_found_or_doubted():
     assert "more modes than the 16" in draw(free_form(6, either_sign)).doubts[0]
 
 
+def test_the_aliases_of_a_frequency_get_their_mass():
+    rng = np.random.default_rng(5)
+    t = np.sort(rng.uniform(0, 50, 30))
+    y = np.sin(2.3 * t) + rng.normal(0, 0.7, 30)
+    model = free_form(2, lambda x: -((y - x[:, 1:] * np.sin(x[:, :1] * t)) ** 2).sum(1) / 0.98)
+    model.parameters = (P("w", prior=stats.uniform(0, 5)), P("a", prior=stats.uniform(0, 3)))
+    grid = np.stack(np.meshgrid(np.arange(0.001, 5, 0.002), np.arange(0.05, 3, 0.1)), -1)
+    mass = np.exp(model.pointwise_data_loglik(grid.reshape(-1, 2))).reshape(grid.shape[:2])
+    exact = mass[abs(grid[..., 0] - 2.3) < 0.06].sum() / mass.sum()
+    found = (abs(draw(model, seed=3).flat[:, 0] - 2.3) < 0.06).mean()
+    assert found == pytest.approx(exact, abs=0.04)
+
+
 def test_the_mass_beyond_the_end_of_a_bent_ridge_is_measured():
     rng = np.random.default_rng(0)
     model = free_form(2, lambda x: -0.5 * x[:, 0] ** 2 - 50 * (x[:, 1] - x[:, 0] ** 2) ** 2)

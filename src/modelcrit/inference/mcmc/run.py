@@ -10,7 +10,8 @@ from modelcrit.inference.density import Density
 from modelcrit.inference.mcmc import findings
 from modelcrit.inference.mcmc.goal import Chains, Goal
 from modelcrit.inference.mcmc.independence import sample_independently
-from modelcrit.inference.mcmc.modes import find_modes, first_mixture
+from modelcrit.inference.mcmc.modes import find_modes
+from modelcrit.inference.mcmc.opening import first_mixture
 from modelcrit.inference.mcmc.search import Mode
 from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.mcmc.walkers import sample_by_walking
