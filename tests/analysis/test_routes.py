@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
+from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
-from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 Y = normal_scores(203)
 DRAWS = NormalMean(Y).exact_draws((4, 250))
@@ -65,7 +65,10 @@ def test_chunked_files_agree(chunks, tmp_path):
 def test_zarr_and_dask_arrays_agree():
     import dask.array
 
-    for lazy in (zarr.array(MATRIX, chunks=(2, 250, 50)), dask.array.from_array(MATRIX, (1, 250, 99))):
+    for lazy in (
+        zarr.array(MATRIX, chunks=(2, 250, 50)),
+        dask.array.from_array(MATRIX, (1, 250, 99)),
+    ):
         assert_same(mc.BayesianAnalysis.from_loglik(lazy, memory_limit=2 * SMALL))
 
 
@@ -77,7 +80,9 @@ def test_a_memory_map_agrees_and_keeps_its_edits(mode, tmp_path):
     if mode != "r":
         mapped[:] = matrix
     fit = mc.BayesianAnalysis.from_loglik(mapped, memory_limit=SMALL)
-    np.testing.assert_array_equal(fit.looic.pointwise, mc.BayesianAnalysis.from_loglik(matrix).looic.pointwise)
+    np.testing.assert_array_equal(
+        fit.looic.pointwise, mc.BayesianAnalysis.from_loglik(matrix).looic.pointwise
+    )
 
 
 @pytest.mark.parametrize("limit", [None, SMALL])
@@ -212,10 +217,14 @@ def test_a_process_pool_gets_the_model_once_per_worker(tmp_path):
 
 
 def test_a_dask_cluster_agrees_even_when_a_worker_is_lost(tmp_path):
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    cluster = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
     with cluster, Client(cluster) as client:
         arrivals = travel(client, tmp_path)
         assert arrivals and len(arrivals) == len(set(arrivals))
-        assert_same(mc.BayesianAnalysis.from_loglik(MATRIX, memory_limit=2 * SMALL, executor=client))
+        assert_same(
+            mc.BayesianAnalysis.from_loglik(MATRIX, memory_limit=2 * SMALL, executor=client)
+        )
         travel(client, tmp_path, lethal=True)
         assert (tmp_path / "died").exists()
