@@ -23,7 +23,8 @@ from modelcrit.model.abilities import Guarantees, Transform
 from modelcrit.model.check import ModelCheck, check_model
 from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 from modelcrit.model.parameter import Parameter
 
 # These need much of SciPy, so they load on first use.

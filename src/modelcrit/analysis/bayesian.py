@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 import attrs
 import numpy as np
 
-from modelcrit.analysis import keywords
+from modelcrit.analysis import findings, keywords
 from modelcrit.analysis.base import Analysis, lazy
 from modelcrit.analysis.edges import find_edge_units, find_wall
 from modelcrit.analysis.groups import GroupedLoglik, GroupedModel, number_groups, without_omitted
@@ -16,13 +16,19 @@ from modelcrit.analysis.parallel import check_executor
 from modelcrit.analysis.scoring import Scorer
 from modelcrit.analysis.store import check_scratch_space
 from modelcrit.analysis.stored import StoredLoglik
-from modelcrit.analysis.summary import loglik_at, posterior_mean, posterior_table, why_no_mean
+from modelcrit.analysis.summary import (
+    central_draw,
+    loglik_at,
+    posterior_mean,
+    posterior_table,
+    why_no_mean,
+)
 from modelcrit.arrays import Array, IntArray
 from modelcrit.criteria import predictive
 from modelcrit.criteria.pointwise import PointwiseTerms, checked_r_eff
 from modelcrit.criteria.results import DIC, LOO, WAIC, Criterion
 from modelcrit.display.table import Table
-from modelcrit.errors import InputError, count, warn
+from modelcrit.errors import InputError, warn
 from modelcrit.inference.convergence import diagnose
 from modelcrit.inference.sampling import draw_posterior
 from modelcrit.inference.verdict import Convergence, judge_deviance, judge_parameters
@@ -38,7 +44,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result", bound=Criterion)
 _UNSEEN = Guarantees(unseen_prior=True, proper_posterior=True, proper_training=True)
-_VOUCH = "Give every parameter a proper prior, or vouch for this one with assume_proper=True."
 _NEEDS_MODEL = "{} needs a model to evaluate, and this analysis has only a stored log-likelihood."
 
 
@@ -156,7 +161,9 @@ class BayesianAnalysis(Analysis):
         if self.n_units and self.evaluator.ability("subset") is None:
             check_scratch_space((self.chains, self.n_draws, self.n_units), self.memory_limit)
         if not claims.proper_posterior:
-            warn(f"{self.name} will have no LOOIC. {claims.why['proper_posterior']} {_VOUCH}")
+            warn(
+                f"{self.name} will have no LOOIC. {claims.why['proper_posterior']} {findings.VOUCH}"
+            )
         with self.watching():
             draws = draw_posterior(
                 self.evaluator,
@@ -211,25 +218,9 @@ class BayesianAnalysis(Analysis):
     @property
     def general_doubts(self) -> tuple[str, ...]:
         """The findings that make every criterion from these draws unreliable."""
-        doubts, claims = list(self.convergence.doubts), self.guarantees
-        chains, draws = self.draws.shape[:2]
-        if chains > draws or (doubts and chains * draws < 100):
-            doubts.append(
-                f"The axes were read as {count(chains, 'chain')}, {count(draws, 'draw')} each, and "
-                f"{count(len(self._terms.lppd), 'unit')}. If they are swapped, transpose them."
-            )
-        if self._never_moved:
-            doubts.append("Every draw is the same, so the sampler never moved. Sample again.")
-        if not claims.proper_posterior:
-            doubts.append(f"{claims.why['proper_posterior']} {_VOUCH}")
-        return tuple(doubts)
-
-    @property
-    def _never_moved(self) -> bool:
-        if self.evaluator is None or self.posterior.independent:
-            return False
-        layout, thetas = self.evaluator.layout, self.posterior.flat
-        return bool((layout.free & ~layout.discrete).any() and (thetas == thetas[0]).all())
+        layout = None if self.evaluator is None else self.evaluator.layout
+        n_units = len(self._terms.lppd)
+        return findings.doubts(self.convergence, self.posterior, layout, n_units, self.guarantees)
 
     @property
     def context(self) -> dict[str, Any]:
@@ -249,9 +240,7 @@ class BayesianAnalysis(Analysis):
     def _fields(self) -> dict[str, Any]:
         notes = [*self.convergence.notes, *(self.evaluator.notes if self.evaluator else ())]
         if self.guarantees.unseen_prior and not self.assume_proper:
-            notes.append(
-                "The prior cannot be seen, and is taken on trust to give proper posteriors."
-            )
+            notes.append(findings.ON_TRUST)
         return {
             "model": self.name,
             "prior": self.evaluator.prior_name if self.evaluator else "not seen",
@@ -286,7 +275,7 @@ class BayesianAnalysis(Analysis):
             units = predictive.name_units(np.flatnonzero(~certified), self.observations)
             result = result.withheld(
                 f"The leave-one-out posterior may be improper for {units}. "
-                f"{claims.why['proper_training']} {_VOUCH}"
+                f"{claims.why['proper_training']} {findings.VOUCH}"
             )
         return self._unless_withheld(result)
 
@@ -319,10 +308,7 @@ class BayesianAnalysis(Analysis):
             return self._ungrouped.mode
         if self.model is None:
             raise InputError(_NEEDS_MODEL.format("The mode"))
-        start = None
-        if self._given is not None:  # the draw nearest the median is valid and central
-            ranks = self._given.flat.argsort(axis=0).argsort(axis=0)
-            start = self._given.flat[np.abs(ranks - len(ranks) / 2).sum(axis=1).argmin()]
+        start = None if self._given is None else central_draw(self._given.flat)
         with self.watching():
             return MaximumAPosteriori(
                 self.model, observations=self.observations, name=self.name, start=start
@@ -371,7 +357,7 @@ class BayesianAnalysis(Analysis):
 
         return kfold(self, k, **choices)
 
-    @property
+    @lazy
     def influence(self) -> Table:
         """Each unit's elpd, penalty, Pareto k and ESS, worst first."""
         return self.quiet_looic.influence
@@ -379,7 +365,7 @@ class BayesianAnalysis(Analysis):
     def assuming_proper(self) -> Self:
         """The same draws, with the prior vouched for."""
         twin = object.__new__(type(self))
-        judged = (*self.CRITERIA, "quiet_looic")
+        judged = (*self.CRITERIA, "quiet_looic", "influence")
         kept = {name: value for name, value in vars(self).items() if name not in judged}
         parent = self._ungrouped and self._ungrouped.assuming_proper()
         vars(twin).update(kept, assume_proper=True, _ungrouped=parent)

@@ -33,6 +33,12 @@ def posterior_mean(thetas: Array) -> Array:
     return np.asarray(np.clip(thetas.mean(axis=0), thetas.min(axis=0), thetas.max(axis=0)))
 
 
+def central_draw(thetas: Array) -> Array:
+    """The draw nearest the median. Unlike the mean, it is sure to be valid."""
+    ranks = thetas.argsort(axis=0).argsort(axis=0)
+    return np.asarray(thetas[np.abs(ranks - len(ranks) / 2).sum(axis=1).argmin()])
+
+
 def loglik_at(evaluator: Evaluator, mean: Array) -> float:
     """NaN where the model refuses the point: a mean need not lie in the parameter space."""
     try:

@@ -22,7 +22,8 @@ from modelcrit.criteria.results import (
     PointwiseCriterion,
 )
 from modelcrit.errors import InputError
-from modelcrit.model.observations import MEASURES, Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import MEASURES, Observations
 
 FORMAT = "modelcrit results"
 VERSION = 1

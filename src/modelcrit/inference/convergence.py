@@ -47,7 +47,7 @@ def diagnose(draws: Array, cores: int = 1) -> ChainDiagnostics:
                 tile, orders, scores, scratch, folded_order, chains, found[columns]
             )
 
-    if size:
+    if size and n:
         share(work, range(0, n, height), cores)
     r_hat, ess_bulk, ess_tail, ess_mean, stuck = found.T.copy()
     return ChainDiagnostics(r_hat, ess_bulk, ess_tail, ess_mean, stuck == 1)

@@ -4,7 +4,8 @@ import numpy as np
 
 from modelcrit.arrays import Array, BoolArray
 from modelcrit.errors import count, listing
-from modelcrit.model.observations import MEASURES, Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import MEASURES, Observations
 
 
 def first_difference(a: Observations, b: Observations) -> str | None:

@@ -2,32 +2,26 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from enum import IntEnum
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modelcrit.arrays import Array, BoolArray, IntArray
-from modelcrit.errors import InputError, count, listing
+from modelcrit.errors import InputError, count
 from modelcrit.model import columns
+from modelcrit.model.kinds import (
+    Kind,
+    Missing,
+    censored_data_ends,
+    check_jacobian,
+    classify,
+    missing_rows,
+)
 from modelcrit.model.parameter import quantiles
 
 Measure = Literal["continuous", "discrete"] | None
-Missing = Literal["raise", "omit"]
 MEASURES: tuple[Measure, ...] = (None, "continuous", "discrete")
-
-
-class Kind(IntEnum):
-    """What a record says of the true value T."""
-
-    EXACT = 0  # T = value
-    RIGHT_CENSORED = 1  # T > lower
-    LEFT_CENSORED = 2  # T <= upper
-    INTERVAL = 3  # lower < T <= upper
-    UNCERTAIN = 4  # T has the density `errors`, whose 5% and 95% points are lower and upper
-    THRESHOLD = 5  # `below` values were <= value and `above` values were > value
-    UNKNOWN = 6  # only the unit's label is known
 
 
 class Observations:
@@ -81,7 +75,7 @@ class Observations:
         if type(values).__name__ == "CensoredData":
             if event is not None:
                 raise InputError("CensoredData already says what is censored. Leave out event=.")
-            (lower, upper), precision = _censored_data_ends(values), 8
+            (lower, upper), precision = censored_data_ends(values), 8
         else:
             lower, precision = columns.numbers(values, "values")
             upper = lower
@@ -112,15 +106,15 @@ class Observations:
         labels = None if labels is None else columns.text_labels(labels, n)
         if log_jacobian is not None:
             log_jacobian = columns.matching(log_jacobian, (n,), "log_jacobian terms").copy()
-        omitted = _missing_rows(np.isnan(lower) | np.isnan(upper), missing)
+        omitted = missing_rows(np.isnan(lower) | np.isnan(upper), missing)
         if len(omitted):
             kept = np.delete(np.arange(n), omitted)
             lower, upper = lower[kept], upper[kept]
             labels = None if labels is None else labels[kept]
             log_jacobian = None if log_jacobian is None else log_jacobian[kept]
-        kind, values = _classify(lower, upper)
+        kind, values = classify(lower, upper)
         if log_jacobian is not None:
-            _check_jacobian(log_jacobian, kind)
+            check_jacobian(log_jacobian, kind)
         none = np.broadcast_to(np.intp(0), kind.size)
         return self._set(
             values=values,
@@ -362,52 +356,3 @@ def _row_units(values: Array) -> IntArray | None:
     if values.ndim == 1:
         return None
     return np.repeat(np.arange(len(values)), int(np.prod(values.shape[1:])))
-
-
-def _missing_rows(absent: BoolArray, missing: Missing) -> IntArray:
-    if missing not in ("raise", "omit"):
-        raise InputError(f"missing is {missing!r}. Use 'raise' or 'omit'.")
-    rows = np.flatnonzero(absent.any(axis=tuple(range(1, absent.ndim))))
-    if len(rows) and missing == "raise":
-        raise InputError(
-            f"Missing values in {count(len(rows), 'row')} ({listing(rows.tolist())}). Pass "
-            "missing='omit' to drop them; an interval with no end takes inf or -inf instead."
-        )
-    return rows
-
-
-def _classify(lower: Array, upper: Array) -> tuple[NDArray[np.int8], Array]:
-    """Each record's kind and representative value, from its two ends."""
-    kind = np.zeros(lower.shape, dtype=np.int8)
-    if upper is lower:
-        return kind, lower
-    invalid = (lower > upper) | (np.isinf(lower) & np.isinf(upper))
-    if invalid.any():
-        at = tuple(np.argwhere(invalid)[0])
-        raise InputError(
-            f"Interval {at[0]} runs from {lower[at]:g} to {upper[at]:g}. Give the lower end first, "
-            "and at least one finite end."
-        )
-    right, left = upper == np.inf, lower == -np.inf
-    kind[lower < upper] = Kind.INTERVAL
-    kind[right], kind[left] = Kind.RIGHT_CENSORED, Kind.LEFT_CENSORED
-    return kind, np.where(left, upper, np.where(right | (kind == 0), lower, lower / 2 + upper / 2))
-
-
-def _check_jacobian(log_jacobian: Array, kind: NDArray[np.int8]) -> None:
-    # A censored record's term is a probability, which no transformation changes.
-    log_jacobian[(kind != Kind.EXACT).all(axis=tuple(range(1, kind.ndim)))] = 0
-    if not np.isfinite(log_jacobian).all():
-        unit = np.flatnonzero(~np.isfinite(log_jacobian))[0]
-        raise InputError(
-            f"log_jacobian is {log_jacobian[unit]} for unit {unit}. The transformation must be "
-            "smooth and one-to-one at every value."
-        )
-
-
-def _censored_data_ends(data: Any) -> tuple[Array, Array]:
-    """SciPy keeps no order and no public view: exact, left, right, then interval records."""
-    exact, left, right, interval = data._uncensored, data._left, data._right, data._interval
-    lower = np.concatenate([exact, np.full(len(left), -np.inf), right, interval[:, 0]])
-    upper = np.concatenate([exact, left, np.full(len(right), np.inf), interval[:, 1]])
-    return lower, upper

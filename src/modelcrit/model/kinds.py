@@ -1,0 +1,73 @@
+"""The kinds of record, and how a pair of ends is read as one."""
+
+from enum import IntEnum
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modelcrit.arrays import Array, BoolArray, IntArray
+from modelcrit.errors import InputError, count, listing
+
+Missing = Literal["raise", "omit"]
+
+
+class Kind(IntEnum):
+    """What a record says of the true value T."""
+
+    EXACT = 0  # T = value
+    RIGHT_CENSORED = 1  # T > lower
+    LEFT_CENSORED = 2  # T <= upper
+    INTERVAL = 3  # lower < T <= upper
+    UNCERTAIN = 4  # T has the density `errors`, whose 5% and 95% points are lower and upper
+    THRESHOLD = 5  # `below` values were <= value and `above` values were > value
+    UNKNOWN = 6  # only the unit's label is known
+
+
+def missing_rows(absent: BoolArray, missing: Missing) -> IntArray:
+    if missing not in ("raise", "omit"):
+        raise InputError(f"missing is {missing!r}. Use 'raise' or 'omit'.")
+    rows = np.flatnonzero(absent.any(axis=tuple(range(1, absent.ndim))))
+    if len(rows) and missing == "raise":
+        raise InputError(
+            f"Missing values in {count(len(rows), 'row')} ({listing(rows.tolist())}). Pass "
+            "missing='omit' to drop them; an interval with no end takes inf or -inf instead."
+        )
+    return rows
+
+
+def classify(lower: Array, upper: Array) -> tuple[NDArray[np.int8], Array]:
+    """Each record's kind and representative value, from its two ends."""
+    kind = np.zeros(lower.shape, dtype=np.int8)
+    if upper is lower:
+        return kind, lower
+    invalid = (lower > upper) | (np.isinf(lower) & np.isinf(upper))
+    if invalid.any():
+        at = tuple(np.argwhere(invalid)[0])
+        raise InputError(
+            f"Interval {at[0]} runs from {lower[at]:g} to {upper[at]:g}. Give the lower end first, "
+            "and at least one finite end."
+        )
+    right, left = upper == np.inf, lower == -np.inf
+    kind[lower < upper] = Kind.INTERVAL
+    kind[right], kind[left] = Kind.RIGHT_CENSORED, Kind.LEFT_CENSORED
+    return kind, np.where(left, upper, np.where(right | (kind == 0), lower, lower / 2 + upper / 2))
+
+
+def check_jacobian(log_jacobian: Array, kind: NDArray[np.int8]) -> None:
+    # A censored record's term is a probability, which no transformation changes.
+    log_jacobian[(kind != Kind.EXACT).all(axis=tuple(range(1, kind.ndim)))] = 0
+    if not np.isfinite(log_jacobian).all():
+        unit = np.flatnonzero(~np.isfinite(log_jacobian))[0]
+        raise InputError(
+            f"log_jacobian is {log_jacobian[unit]} for unit {unit}. The transformation must be "
+            "smooth and one-to-one at every value."
+        )
+
+
+def censored_data_ends(data: Any) -> tuple[Array, Array]:
+    """SciPy keeps no order and no public view: exact, left, right, then interval records."""
+    exact, left, right, interval = data._uncensored, data._left, data._right, data._interval
+    lower = np.concatenate([exact, np.full(len(left), -np.inf), right, interval[:, 0]])
+    upper = np.concatenate([exact, left, np.full(len(right), np.inf), interval[:, 1]])
+    return lower, upper
