@@ -37,7 +37,9 @@ class NormalMean(mc.IModel):
         """The joint predictive log density of these units, given the others."""
         rest, k = np.delete(self.y, held_out), np.size(held_out)
         precision = len(rest) + 0.01
-        law = stats.multivariate_normal(np.full(k, rest.sum() / precision), np.eye(k) + 1 / precision)
+        law = stats.multivariate_normal(
+            np.full(k, rest.sum() / precision), np.eye(k) + 1 / precision
+        )
         return law.logpdf(self.y[held_out])
 
 

@@ -11,14 +11,15 @@ import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import dask.array
 import h5py
 import numpy as np
 import pytest
 import zarr
 from distributed import Client, LocalCluster
-from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
+from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 Y = normal_scores(203)
 DRAWS = NormalMean(Y).exact_draws((4, 250))
@@ -63,8 +64,6 @@ def test_chunked_files_agree(chunks, tmp_path):
 
 
 def test_zarr_and_dask_arrays_agree():
-    import dask.array
-
     for lazy in (
         zarr.array(MATRIX, chunks=(2, 250, 50)),
         dask.array.from_array(MATRIX, (1, 250, 99)),
@@ -216,7 +215,15 @@ def test_a_process_pool_gets_the_model_once_per_worker(tmp_path):
         assert_same(mc.BayesianAnalysis.from_loglik(MATRIX, memory_limit=2 * SMALL, executor=pool))
 
 
-def test_a_dask_cluster_agrees_even_when_a_worker_is_lost(tmp_path):
+@pytest.fixture
+def no_rebalancing():
+    """Left alone, Dask may move a task or drop a copy, and so send the model again."""
+    settings = {"work-stealing": False, "active-memory-manager.start": False}
+    with dask.config.set({f"distributed.scheduler.{key}": on for key, on in settings.items()}):
+        yield
+
+
+def test_a_dask_cluster_agrees_even_when_a_worker_is_lost(tmp_path, no_rebalancing):
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
