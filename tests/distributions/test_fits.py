@@ -100,6 +100,14 @@ def test_a_rice_on_either_side_of_the_rayleigh(stretch):
         assert fit.theta == pytest.approx([0, np.sqrt(np.mean(x**2) / 2)], abs=1e-5)
 
 
+def test_a_rice_mode_at_the_end_of_one_prior_leaves_the_other_parameter_free():
+    prior = {"noncentrality": stats.uniform(0, 1)}
+    mode = mc.MaximumAPosteriori(
+        mc.DistributionModel("rice", random_sample("rice", 50), prior=prior)
+    )
+    assert mode.theta[0] == 1 and mode.standard_errors[1] > 0
+
+
 @pytest.mark.parametrize(
     ("given", "name"),
     [
@@ -175,8 +183,9 @@ def test_no_maximum_gives_no_estimate_and_no_aic(family, data, cause):
         _ = fit.theta
 
 
-def test_the_pareto_location_rests_on_the_smallest_value_without_alarm():
-    x = random_sample("generalised-pareto", 80)
+@pytest.mark.parametrize("n", [80, 1000])
+def test_the_pareto_location_rests_on_the_smallest_value_without_alarm(n):
+    x = random_sample("generalised-pareto", n)
     fit = mle("gpd", x)
     assert fit.aic.reliable and fit.theta[0] == pytest.approx(x.min(), abs=1e-5)
     assert fit.loglik == pytest.approx(mle("gpd", x, fixed={"location": x.min()}).loglik, abs=1e-4)

@@ -8,11 +8,12 @@ from modelcrit.distributions.families.family import Family
 from modelcrit.model.abilities import Transform
 
 
-def coordinates(family: Family) -> Transform | None:
+def coordinates(family: Family, own_priors: bool) -> Transform | None:
     """For when no parameter is fixed. None stands for those that follow from the bounds."""
     if family.rate_power:
         return _ShapeAndScale(family.rate_power)
-    return _RatioAndPower() if family.name == "rice" else None
+    # A user's prior may have ends, which these coordinates would make slanted edges.
+    return _RatioAndPower() if family.name == "rice" and not own_priors else None
 
 
 @attrs.frozen

@@ -131,7 +131,7 @@ class DistributionModel(IModel):
 
     @property
     def transform(self) -> Transform | None:
-        return None if self.fixed else coordinates(self.family)
+        return None if self.fixed else coordinates(self.family, bool(self._prior.own))
 
     def subset(self, index: IntArray, /) -> Self:
         """The same model, with the prior of the full data, on these units."""

@@ -72,6 +72,10 @@ def fit_distributions(
             "DistributionModel and compare them."
         )
     records, candidates, notes = _candidates(as_records(data), families)
+    if prior is not None and criterion in BY_LIKELIHOOD:
+        notes.append(
+            "Maximum likelihood ignores the prior. For Bayesian fits, give criterion='looic'."
+        )
     if weights is None and weighting == "stacking" and records.sample_size > len(records):
         weights = "pseudo-bma+"
         notes.append(f"The weights are pseudo-BMA+. {STACKED_GROUPS}")
@@ -118,6 +122,11 @@ def _candidates(data: Observations, given: Any) -> tuple[Observations, list[Fami
             raise InputError(
                 f"No built-in family suits these {measure} data. Counts must be whole numbers from "
                 "0 up, and all records of one measure."
+            )
+        if measure == "continuous" and data.values[data.kind == Kind.EXACT].min(initial=1) == 0:
+            notes.append(
+                "The data include 0, so the families for values above 0 were left out. To fit those "
+                "too, give each 0 as left-censored at the smallest value that could be measured."
             )
         return data, chosen, notes
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]

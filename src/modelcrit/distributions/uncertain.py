@@ -70,52 +70,35 @@ class UncertainRecords:
         for j in np.flatnonzero(hard.any(axis=0)):
             rows = hard[:, j]
             values[rows, j] = self._records[j].refined(family, *(column[rows] for column in theta))
+        owners, left = np.nonzero(np.isnan(values.T))
+        for start in range(0, len(left), ROWS_AT_ONCE):
+            owner, row = owners[start : start + ROWS_AT_ONCE], left[start : start + ROWS_AT_ONCE]
+            values[row, owner] = self._adaptive(family, owner, *(column[row] for column in theta))
         return values
-
-
-class _Record:
-    def __init__(self, error: Any) -> None:
-        self._error = error
-        self._nodes: dict[float, Array] = {}
-
-    def nodes(self, step: float) -> Array:
-        if step not in self._nodes:
-            error, scores = self._error, _trapezoid(step)[0]
-            upper_quantile = error.iccdf if hasattr(error, "iccdf") else error.isf
-            tail = special.ndtr(scores[scores <= 0])
-            with np.errstate(all="ignore"):
-                self._nodes[step] = np.append(quantiles(error, tail), upper_quantile(tail[-2::-1]))
-        return self._nodes[step]
 
     @cached_property
     def _cuts(self) -> Array:
-        nodes, ends = self.nodes(STEPS[0]), np.array(self._error.support(), dtype=float)
-        middle = len(nodes) // 2
-        reach = (nodes[middle + 4] - nodes[middle - 4]) * 8.0 ** np.arange(1, 16)
-        cuts = [nodes[middle % 6 :: 6], nodes[middle] + [reach, -reach], ends]
-        inside = np.clip(np.concatenate(cuts, axis=None), *ends)
-        return np.unique(inside[np.isfinite(inside)])
+        """A row for each record, made equally long by repeating its last cut."""
+        rows = [record.cuts() for record in self._records]
+        longest = max(map(len, rows))
+        return np.array([np.pad(row, (0, longest - len(row)), mode="edge") for row in rows])
 
-    def refined(self, family: Family, *theta: Array) -> Array:
-        """By finer trapezoid rules, and adaptively for the rows where those fail too."""
-        values = np.full(len(theta[0]), np.nan)
-        hard = np.arange(len(values))
-        for step in STEPS[1:]:
-            columns = (column[hard] for column in theta)
-            values[hard] = _by_trapezoid(family, self.nodes(step)[None], step, *columns)[:, 0]
-            if not len(hard := np.flatnonzero(np.isnan(values))):
-                break
-        for start in range(0, len(hard), ROWS_AT_ONCE):
-            rows = hard[start : start + ROWS_AT_ONCE]
-            values[rows] = self._adaptive(family, *(column[rows] for column in theta))
+    def _record_logpdf(self, owner: IntArray, x: Array) -> Array:
+        """Each row of `x` under the density of the record that owns it."""
+        values = np.empty_like(x)
+        for j in np.unique(owner):
+            rows = owner == j
+            values[rows] = self._records[j].error.logpdf(x[rows])
         return values
 
-    def _adaptive(self, family: Family, *theta: Array) -> Array:
-        """Splits panels until each is exact enough or too small to count."""
-        row, low, high = self._first_panels(family, *theta)
+    def _adaptive(self, family: Family, owner: IntArray, *theta: Array) -> Array:
+        """For one record to each row, splits panels until each is exact or too small to count."""
+        row, low, high = self._first_panels(family, owner, *theta)
         total = np.full(len(theta[0]), -np.inf)
         for round_ in range(MOST_ROUNDS + 1):
-            value, error = self._panels(family, low, high, *(column[row] for column in theta))
+            value, error = self._panels(
+                family, owner[row], low, high, *(column[row] for column in theta)
+            )
             so_far = total.copy()
             np.logaddexp.at(so_far, row, value)
             middle = low / 2 + high / 2
@@ -132,14 +115,16 @@ class _Record:
             row, low, high = np.tile(row[split], pieces), cuts[:-1].ravel(), cuts[1:].ravel()
         return total
 
-    def _first_panels(self, family: Family, *theta: Array) -> tuple[IntArray, Array, Array]:
+    def _first_panels(
+        self, family: Family, owner: IntArray, *theta: Array
+    ) -> tuple[IntArray, Array, Array]:
         """Cut at the record's quantiles and beyond, within both supports, where it may matter."""
         ends: Values = family.range
         if family.moving:
             ends = family.law.quantile(np.array([0.0, 1]), np.array([1.0, 0]), *theta).T[:, :, None]
-        cuts = np.clip(np.tile(self._cuts, (len(theta[0]), 1)), *ends)
+        cuts = np.clip(self._cuts[owner], *ends)
         mass = family.log_interval(cuts[:, :-1], cuts[:, 1:], *theta)
-        height = self._error.logpdf(cuts)
+        height = self._record_logpdf(owner, cuts)
         least = np.nan_to_num(mass + np.minimum(height[:, :-1], height[:, 1:]), nan=-np.inf)
         most = mass + np.maximum(height[:, :-1], height[:, 1:])
         negligible = (most < least.max(axis=1, keepdims=True) - 35) & (most > -np.inf)
@@ -147,7 +132,7 @@ class _Record:
         return row, cuts[row, at], cuts[row, at + 1]
 
     def _panels(
-        self, family: Family, low: Array, high: Array, *theta: Array
+        self, family: Family, owner: IntArray, low: Array, high: Array, *theta: Array
     ) -> tuple[Array, Array]:
         """The logs of each panel's integral and of its error.
 
@@ -157,7 +142,7 @@ class _Record:
         (rough_nodes, rough_weights), (nodes, weights) = gauss_legendre(7), gauss_legendre(12)
         width = high - low
         x = low[:, None] + width[:, None] * np.concatenate([nodes, rough_nodes, [1e-9, 1 - 1e-9]])
-        record = np.clip(np.nan_to_num(self._error.logpdf(x), nan=-np.inf), -1e300, 700)
+        record = np.clip(np.nan_to_num(self._record_logpdf(owner, x), nan=-np.inf), -1e300, 700)
         model = np.clip(family.logpdf(x[:, :-2], *theta), -1e300, 1e300)
         model += np.log(np.concatenate([weights, rough_weights]))
         mass = family.log_interval(low, high, *(column[:, 0] for column in theta))
@@ -176,3 +161,37 @@ class _Record:
         steep = mean < highest - 20
         value = mean + np.where(steep, plain_mass, mass)
         return np.fmax(value, -np.inf), mass + highest + np.log(np.where(steep, 1, error))
+
+
+class _Record:
+    def __init__(self, error: Any) -> None:
+        self.error = error
+        self._nodes: dict[float, Array] = {}
+
+    def nodes(self, step: float) -> Array:
+        if step not in self._nodes:
+            error, scores = self.error, _trapezoid(step)[0]
+            upper_quantile = error.iccdf if hasattr(error, "iccdf") else error.isf
+            tail = special.ndtr(scores[scores <= 0])
+            with np.errstate(all="ignore"):
+                self._nodes[step] = np.append(quantiles(error, tail), upper_quantile(tail[-2::-1]))
+        return self._nodes[step]
+
+    def cuts(self) -> Array:
+        nodes, ends = self.nodes(STEPS[0]), np.array(self.error.support(), dtype=float)
+        middle = len(nodes) // 2
+        reach = (nodes[middle + 4] - nodes[middle - 4]) * 8.0 ** np.arange(1, 16)
+        cuts = [nodes[middle % 6 :: 6], nodes[middle] + [reach, -reach], ends]
+        inside = np.clip(np.concatenate(cuts, axis=None), *ends)
+        return np.unique(inside[np.isfinite(inside)])
+
+    def refined(self, family: Family, *theta: Array) -> Array:
+        """By finer trapezoid rules, with NaN for the rows where those fail too."""
+        values = np.full(len(theta[0]), np.nan)
+        hard = np.arange(len(values))
+        for step in STEPS[1:]:
+            columns = (column[hard] for column in theta)
+            values[hard] = _by_trapezoid(family, self.nodes(step)[None], step, *columns)[:, 0]
+            if not len(hard := np.flatnonzero(np.isnan(values))):
+                break
+        return values

@@ -70,9 +70,10 @@ def _is_alone(starts: Starts, peak: Peak, initial: Point | None) -> bool:
     have been good as well.
     """
     surface, point, size = starts.surface, peak.point, len(peak.point.free)
-    if peak.findings or not point.smooth:
-        return False
     n_units = surface.density.evaluator.n_units or 1
+    # In a small sample, a corner of the support can rival a peak on an edge that was expected.
+    if not point.smooth or (peak.findings and not (n_units >= 1000 and _expected(surface, peak))):
+        return False
     if initial is not None and point.value - initial.value < 5 + n_units / 10:
         lines, shares = 32 * np.vstack([point.basis.T, -point.basis.T]), 2.0 ** np.arange(-4, 1)
     elif size <= 2:
@@ -83,6 +84,15 @@ def _is_alone(starts: Starts, peak: Peak, initial: Point | None) -> bool:
     offsets = np.concatenate(shares[:, None, None] * lines)
     values = surface(point.free + offsets).reshape(len(shares), -1)
     return bool(values.max() < point.value and (values[1:] <= values[:-1] + LEVEL).all())
+
+
+def _expected(surface: Surface, peak: Peak) -> bool:
+    """Whether the peak is irregular only in parameters that the model says lie on an edge."""
+    evaluator, free = surface.density.evaluator, peak.point.free
+    others = ~np.isin(evaluator.layout.names, evaluator.guarantees.on_bound)
+    here, *behind = surface.natural(np.array([free, *(free - f.direction for f in peak.findings)]))
+    edges = all(finding.cause is Cause.EDGE for finding in peak.findings)
+    return edges and bool((behind == here)[:, others].all())
 
 
 def _try_the_usual_start(
