@@ -8,10 +8,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import integrate, stats
-from tests.distributions.cases import TYPICAL, even_sample, mixed_records
 
 import modelcrit as mc
 from modelcrit.distributions.families.catalogue import FAMILIES
+from tests.distributions.cases import TYPICAL, even_sample, mixed_records
 
 Records = mc.Observations
 
@@ -121,6 +121,23 @@ def test_uncertain_records_of_any_width_against_the_normal_closed_form():
     thetas = np.array([[0, 1], [0.3, 1e-5], [-2, 300]])
     expected = stats.norm.logpdf(means, thetas[:, :1], np.hypot(sds, thetas[:, 1:]))
     np.testing.assert_allclose(terms("normal", data, thetas), expected, atol=1e-8, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [
+        [stats.gamma(9, scale=size) for size in (5, 12, 20)],
+        [stats.norm(90, 40), stats.norm(loc=120, scale=30), stats.Normal(mu=100, sigma=50)],
+        [stats.norm(loc=90, scale=40), stats.norm(scale=30, loc=120)],
+    ],
+)
+def test_uncertain_records_score_together_as_they_do_alone(errors):
+    def terms(errors):
+        model = mc.DistributionModel("gev", Records.uncertain(errors))
+        return model.pointwise_data_loglik(np.array([[100, 30, 0.7], [100, 30, -2]]))
+
+    alone = np.hstack([terms([error]) for error in errors])
+    assert terms(errors) == pytest.approx(alone, abs=1e-9)
 
 
 def test_uncertain_records_with_heavy_tails_edges_and_poles():

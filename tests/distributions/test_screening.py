@@ -56,6 +56,8 @@ def test_a_family_that_cannot_fit_stops_nothing():
     )
     assert table.best == "gumbel" and table["gamma"].weight == 0
     assert "outside" in table["gamma"].reason
+    constant = mc.fit_distributions([2.5] * 5, families=["rice", "weibull", "exponential"])
+    assert constant.best == "exponential" and "unbounded" in constant["rice"].reason
 
 
 def test_rmse_and_its_weights():

@@ -11,7 +11,7 @@ from modelcrit.inference.density import Density
 from modelcrit.inference.optimise import Maximum, Status
 from modelcrit.inference.optimiser.probes import GAIN, LEVEL, Cause, Finding, limit
 from modelcrit.inference.optimiser.surface import Surface
-from modelcrit.model.observations import Kind
+from modelcrit.model.kinds import Kind
 from modelcrit.model.parameter import Layout
 
 

@@ -11,7 +11,8 @@ from modelcrit.display import canvas
 from modelcrit.display.canvas import BLUE, GREEN, GREY, ORANGE, PINK, RED, short
 from modelcrit.distributions.positions import plotting_positions
 from modelcrit.errors import InputError
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

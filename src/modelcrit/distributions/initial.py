@@ -10,7 +10,8 @@ from modelcrit.arrays import Array
 from modelcrit.distributions.families.family import Family, Fixed
 from modelcrit.distributions.likelihood import Likelihood, ends
 from modelcrit.errors import InputError, count, listing
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 MOST_SCORED = 2000  # records on which the candidates are ranked
 LARGEST_POWER = 120

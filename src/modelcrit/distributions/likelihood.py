@@ -12,7 +12,8 @@ from modelcrit.distributions.families.special import Values
 from modelcrit.distributions.uncertain import UncertainRecords
 from modelcrit.errors import InputError, count, listing
 from modelcrit.model.evaluator import check_observations
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 SUPPORTS = {
     "positive": "values above 0",

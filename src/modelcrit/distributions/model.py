@@ -22,7 +22,7 @@ from modelcrit.errors import InputError
 from modelcrit.model.abilities import Guarantees, Transform
 from modelcrit.model.draws import Draws
 from modelcrit.model.interface import IModel
-from modelcrit.model.observations import Kind
+from modelcrit.model.kinds import Kind
 from modelcrit.model.parameter import Layout, Parameter
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from modelcrit.arrays import Array
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 MOST_ITERATIONS = 2000
 

@@ -9,7 +9,7 @@ import numpy as np
 from modelcrit.analysis import keywords
 from modelcrit.analysis.base import Analysis
 from modelcrit.analysis.bayesian import BayesianAnalysis
-from modelcrit.analysis.optimum import MaximumLikelihood, why_no_optimum
+from modelcrit.analysis.optimum import MaximumLikelihood
 from modelcrit.analysis.parallel import check_executor, run_tasks
 from modelcrit.comparison.ranking import compare
 from modelcrit.comparison.result import Comparison
@@ -25,10 +25,12 @@ from modelcrit.distributions.predictions import STACKED_GROUPS
 from modelcrit.errors import InputError, quietly
 from modelcrit.inference.optimise import Status
 from modelcrit.inference.optimiser.probes import LEVEL
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 BY_LIKELIHOOD = ("aic", "aicc", "bic", "rmse")
 BY_POSTERIOR = ("looic", "repaired_looic", "waic", "dic")
+FAILURES = (ValueError, ArithmeticError, RuntimeError, TypeError)
 SMALL_COUNT = 30
 # Below this many records a fit is mostly Python, so that threads only get in each other's way.
 THREADED_RECORDS = {False: 20_000, True: 200}
@@ -149,9 +151,12 @@ def _adds_nothing(fit: Analysis | None, simpler: Analysis | None, score: Criteri
     """Whether a family has run to its limit, where it would double a simpler family's weight."""
     if not (isinstance(fit, MaximumLikelihood) and isinstance(simpler, MaximumLikelihood)):
         return False
-    if score is None or not score.reliable or why_no_optimum(fit.evaluator):
+    if score is None or not score.reliable:
         return False
-    at_limit = fit.status in (Status.ON_BOUND, Status.NO_MAXIMUM)
+    try:
+        at_limit = fit.status in (Status.ON_BOUND, Status.NO_MAXIMUM)
+    except FAILURES:  # already listed with its reason
+        return False
     return at_limit and fit.highest_loglik < simpler.loglik + LEVEL
 
 
@@ -197,7 +202,7 @@ def _fit(job: _Job, family: Family) -> tuple[Analysis | None, Criterion]:
                 model = DistributionModel(family, job.data, prior=job.prior)
                 fit = BayesianAnalysis(model, seed=job.seed, cores=1, progress=False)
             return fit, rmse(fit) if job.criterion == "rmse" else getattr(fit, job.criterion)
-    except (ValueError, ArithmeticError, RuntimeError, TypeError) as error:
+    except FAILURES as error:
         reason = str(error) if isinstance(error, InputError) else f"The fit failed: {error!r}."
         blank = Criterion(
             name=job.criterion, model=family.name, n_obs=len(job.data), observations=job.data

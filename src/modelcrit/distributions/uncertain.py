@@ -83,8 +83,33 @@ class UncertainRecords:
         longest = max(map(len, rows))
         return np.array([np.pad(row, (0, longest - len(row)), mode="edge") for row in rows])
 
+    @cached_property
+    def _shared(self) -> tuple[Any, list[str], Array] | None:
+        """If all records are one of SciPy's distributions: it, its keywords, and their arguments.
+
+        One call then does for all, and SciPy's cost is mostly per call.
+        """
+        from scipy import stats
+
+        errors = [record.error for record in self._records]
+        if not all(isinstance(error, stats.distributions.rv_frozen) for error in errors):
+            return None
+        first = errors[0]
+        distribution = getattr(stats, first.dist.name, None)
+        forms = {(type(error.dist), len(error.args), *error.kwds) for error in errors}
+        if forms != {(type(distribution), len(first.args), *first.kwds)}:
+            return None
+        arguments = [np.hstack([[], *error.args, *error.kwds.values()]) for error in errors]
+        return distribution, list(first.kwds), np.array(arguments)
+
     def _record_logpdf(self, owner: IntArray, x: Array) -> Array:
         """Each row of `x` under the density of the record that owns it."""
+        if self._shared is not None:
+            distribution, names, arguments = self._shared
+            columns = arguments[owner].T[:, :, None]
+            first = len(columns) - len(names)
+            keywords = dict(zip(names, columns[first:], strict=True))
+            return np.asarray(distribution.logpdf(x, *columns[:first], **keywords))
         values = np.empty_like(x)
         for j in np.unique(owner):
             rows = owner == j

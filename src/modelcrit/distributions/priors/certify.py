@@ -11,7 +11,8 @@ from modelcrit.distributions.priors.choice import Prior
 from modelcrit.distributions.priors.evidence import Evidence
 from modelcrit.distributions.priors.objective import NEVER, Route
 from modelcrit.model.abilities import Guarantees
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 _REMEDY = "Use prior='weak', or give proper priors of your own."
 _ALTERNATIVE = "prior='weak' needs no certificate."

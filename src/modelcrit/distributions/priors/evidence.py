@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from modelcrit.arrays import Array, BoolArray, IntArray
-from modelcrit.model.observations import Kind, Observations
+from modelcrit.model.kinds import Kind
+from modelcrit.model.observations import Observations
 
 
 class Evidence:
