@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.traversal import graph_inputs
 
 import modelcrit as mc
 from modelcrit.arrays import Array, IntArray
@@ -21,7 +20,7 @@ from modelcrit_pymc.evaluation.program import BATCH_VALUES, Program, is_random
 from modelcrit_pymc.evaluation.rewrites import before_gradient, stabilised
 from modelcrit_pymc.likelihood import Likelihood
 from modelcrit_pymc.pickling import HoldsGraphs
-from modelcrit_pymc.sampling import Sampler
+from modelcrit_pymc.sampling import Sampler, Tuning
 from modelcrit_pymc.snapshot import Snapshot, Unknown
 from modelcrit_pymc.space import Space, parameter, run, total
 from modelcrit_pymc.terms import Term, public_names, read_term
@@ -33,7 +32,8 @@ Roles = Role | Mapping[str, Role] | None
 class PyMCModel(HoldsGraphs, mc.IModel):
     """A PyMC model as it stands now, with its own copy of the data.
 
-    `theta` holds the free variables in the model's order, in natural units and C order.
+    `theta` holds the free variables in the model's order, in natural units and C order. Those
+    that no data depend on, such as forecasts, are left out.
 
     Args:
         model: A `pm.Model` or a `bambi.Model`. The default is the enclosing `with` block's.
@@ -47,6 +47,7 @@ class PyMCModel(HoldsGraphs, mc.IModel):
 
     vectorized = True
     thread_safe = True
+    tuning = Tuning()  # `from_pymc` sets that of the trace
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class PyMCModel(HoldsGraphs, mc.IModel):
             snapshot = model if isinstance(model, Snapshot) else take_snapshot(model)
             priors = _prior_potentials(snapshot.model, potentials or snapshot.potentials_are)
             scored, unscored = _terms(snapshot, priors, var_names)
-            unknowns = _without_idle_imputations(snapshot, priors, [*scored, *unscored])
+            unknowns = _needed_unknowns(snapshot, priors, [*scored, *unscored])
             self.transform = Space(unknowns)
             self.parameters = tuple(parameter(unknown) for unknown in unknowns)
             self._likelihood = Likelihood(scored, self.transform.values, by_row)
@@ -135,14 +136,18 @@ class PyMCModel(HoldsGraphs, mc.IModel):
     def sample(
         self, *, seed: int, chains: int, draws: int, held_out: IntArray | None = None
     ) -> mc.Draws:
-        """NUTS draws without the units `held_out`. The first call compiles for all later ones."""
+        """NUTS draws without the units `held_out`. The first call compiles for all later ones.
+
+        A run that diverges is repeated once, with smaller steps.
+        """
         with PYTENSOR_LOCK:
             sampler = self._sampler
         rng = np.random.default_rng(seed)
         starts = self._starts(chains, rng)
-        return sampler.sample(
-            self._likelihood.kept(held_out), starts, draws, int(rng.integers(2**30))
-        )
+        kept = self._likelihood.kept(held_out)
+        attempt = partial(sampler.sample, kept, starts, draws, int(rng.integers(2**30)))
+        first = attempt(self.tuning)
+        return attempt(self.tuning.stricter()) if first.divergences else first
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -257,16 +262,15 @@ def _terms(
     return [terms.pop(name) for name in wanted], list(terms.values())
 
 
-def _without_idle_imputations(
+def _needed_unknowns(
     snapshot: Snapshot, priors: Sequence[str], terms: Sequence[Term]
 ) -> list[Unknown]:
-    """Imputed values that nothing else reads integrate to one, so they are no part of the model."""
-    graphs = [term.logp for term in terms] + [snapshot.logps[name] for name in priors]
-    read = set(graph_inputs(graphs))
-    for unknown in snapshot.unknowns:
-        read |= set(graph_inputs([unknown.logp])) - {unknown.value}
-    idle = [t.imputed for t in terms if t.imputed and t.imputed.value not in read]
-    return [unknown for unknown in snapshot.unknowns if unknown not in idle]
+    """Forecasts and imputations that no term depends on integrate to one, so they are no parameters."""
+    imputed = [term.imputed for term in terms]
+    return snapshot.behind(
+        [term.logp for term in terms] + [snapshot.logps[name] for name in priors],
+        [u for u in snapshot.unknowns if not (u in imputed or (u.proper and u.normalised))],
+    )
 
 
 def _refuse_simulators(graphs: Sequence[Any]) -> None:

@@ -7,18 +7,42 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 
 import modelcrit as mc
 from modelcrit.arrays import Array, IntArray
-from modelcrit_arviz.traces import provenance
+from modelcrit_arviz.traces import group, provenance, statistic
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
 from modelcrit_pymc.evaluation.restriction import restricted
 from modelcrit_pymc.evaluation.rewrites import Graph, rebuilt
 from modelcrit_pymc.snapshot import Unknown
 from modelcrit_pymc.space import Space, split, total
+
+_NUTPIE_TUNING, _PYMC_TUNING = 400, 1000  # their own numbers of steps
+
+
+@attrs.frozen
+class Tuning:
+    """The acceptance rate that NUTS aims at, and the least number of steps that it adapts for."""
+
+    target_accept: float = 0.8
+    steps: int = 0
+
+    def stricter(self) -> "Tuning":
+        return Tuning(1 - (1 - self.target_accept) / 5, self.steps)
+
+
+def tuning_of(trace: Any, like: Any) -> Tuning:
+    """The default, or more where the trace shows more. Traces hold the rate reached, not its target."""
+    target = Tuning().target_accept
+    rates = statistic(trace, ("acceptance_rate", "mean_tree_accept"), like)
+    if rates is not None and rates.dtype.kind == "f" and rates.size:
+        by_chain = rates.reshape(len(rates), -1).mean(axis=1)
+        target = float(np.clip(np.nan_to_num(np.median(by_chain)), target, 0.999))
+    return Tuning(target, int(group(trace, "posterior").attrs.get("tuning_steps") or 0))
 
 
 class Sampler:
@@ -56,23 +80,29 @@ class Sampler:
                 steps = instantiate_steppers(self._model, [], methods)
                 self._step = pm.CompoundStep(steps) if isinstance(steps, list) else steps
                 self._untuned = self._step.sampling_state
+                methods = getattr(self._step, "methods", [self._step])
+                self._nuts = [method for method in methods if isinstance(method, pm.NUTS)]
 
     def _pieces(self, free: Array) -> list[Any]:
         return [piece[0] for piece in split(free[None], self._space.free)]
 
-    def sample(self, kept: Sequence[IntArray], starts: Array, draws: int, seed: int) -> mc.Draws:
+    def sample(
+        self, kept: Sequence[IntArray], starts: Array, draws: int, seed: int, tuning: Tuning
+    ) -> mc.Draws:
         """Draws given only these units of each term, with a chain for each row of `starts`."""
         data = {variable.name: units for variable, units in zip(self._kept, kept, strict=True)}
         if self._compiled is None:
-            trace = self._with_pymc(data, seed, starts, draws)
+            trace = self._with_pymc(data, seed, starts, draws, tuning)
         else:
-            trace = self._with_nutpie(data, seed, len(starts), draws)
+            trace = self._with_nutpie(data, seed, len(starts), draws, tuning)
         pieces = [trace.posterior[rv.name].values for rv in self._model.free_RVs]
         free = np.concatenate([piece.reshape(len(starts), draws, -1) for piece in pieces], axis=-1)
         divergences = provenance(trace, trace.posterior["free_0"])["divergences"]
         return mc.Draws(self._space.to_natural(free), divergences=divergences)
 
-    def _with_nutpie(self, data: dict[str, IntArray], seed: int, chains: int, draws: int) -> Any:
+    def _with_nutpie(
+        self, data: dict[str, IntArray], seed: int, chains: int, draws: int, tuning: Tuning
+    ) -> Any:
         import nutpie
 
         running = nutpie.sample(
@@ -80,6 +110,8 @@ class Sampler:
             seed=seed,
             chains=chains,
             draws=draws,
+            tune=max(tuning.steps, _NUTPIE_TUNING),
+            target_accept=tuning.target_accept,
             save_warmup=False,
             progress_bar=False,
             blocking=False,  # a blocking run answers Ctrl-C with a short trace
@@ -90,13 +122,18 @@ class Sampler:
             running.cancel()
             raise
 
-    def _with_pymc(self, data: dict[str, IntArray], seed: int, starts: Array, draws: int) -> Any:
+    def _with_pymc(
+        self, data: dict[str, IntArray], seed: int, starts: Array, draws: int, tuning: Tuning
+    ) -> Any:
         names = [rv.name for rv in self._model.free_RVs]
         with PYTENSOR_LOCK, _quiet(), self._model:
             pm.set_data(data)
             self._step.sampling_state = self._untuned
+            for nuts in self._nuts:  # a new step method would compile again
+                nuts.target_accept = nuts.step_adapt._target = tuning.target_accept
             trace = pm.sample(
                 draws,
+                tune=max(tuning.steps, _PYMC_TUNING),
                 step=self._step,
                 chains=len(starts),
                 cores=1,

@@ -48,6 +48,7 @@ class Unknown:
     sampled_transformed: bool  # the user's sampler saw the Jacobian
     categories: int  # how many values it can take, or 0 if there is no short list
     proper: bool
+    normalised: bool  # no transform of the user's, such as an ordering, cuts its prior down
     flat: bool
 
     @property
@@ -108,6 +109,14 @@ class Snapshot:
         """Graphs of the model's variables, as plain graphs of the unknowns' values and copied data."""
         return self._with_own_data(rebuilt(graphs, {**self._values, **(values or {})}))
 
+    def behind(self, graphs: Sequence[Graph], unknowns: Sequence[Unknown]) -> list[Unknown]:
+        """These unknowns, those that the graphs read, and all that their priors depend on."""
+        read = {*graph_inputs(graphs), *(unknown.value for unknown in unknowns)}
+        for unknown in reversed(self.unknowns):
+            if unknown.value in read:
+                read.update(graph_inputs([unknown.logp]))
+        return [unknown for unknown in self.unknowns if unknown.value in read]
+
     def axes(self, name: str, ndim: int) -> Axes:
         """The first `ndim` axes of a named variable."""
         dims = [*self.model.named_vars_to_dims.get(name, ()), *[None] * ndim][:ndim]
@@ -135,7 +144,8 @@ class Snapshot:
         op, inputs = rv.owner.op, rv.owner.inputs
         # Where the user switched a transform off, the constraint still decides the free dimension.
         own = self.model.rvs_to_transforms[original]
-        transform = own or _default_transform(op, rv)
+        default = _default_transform(op, rv)
+        transform = own or default
         free, to_free = value.type(), value
         to_natural, log_jacobian = free, pt.zeros(())
         if transform is not None:
@@ -166,6 +176,7 @@ class Snapshot:
             sampled_transformed=own is not None,
             categories=categories,
             proper=not kinds & _MAYBE_IMPROPER,
+            normalised=type(transform) is type(default),
             flat=not parents and bool(_class_names(op) & {"FlatRV", "HalfFlatRV", "UniformRV"}),
         )
 
@@ -220,6 +231,6 @@ def _copy(root: Graph, seed: int) -> Graph:
             if type(root.type) is pt.TensorType
             else root.type.make_constant(value)
         )
-    if isinstance(root, pt.TensorConstant) and root.ndim:
+    if isinstance(root, pt.TensorConstant) and type(root.type) is pt.TensorType and root.ndim:
         return pt.TensorConstant(root.type, root.data.copy())
     return root

@@ -118,7 +118,9 @@ def _observations(
         low, high = (
             np.broadcast_to(x, data.shape).reshape(records.shape) for x in evaluate(limits)
         )
-        left, right = records <= low.astype(records.dtype), records >= high.astype(records.dtype)
+        if records.dtype.kind == "f":  # the limits may be held more finely than the data
+            low, high = low.astype(records.dtype), high.astype(records.dtype)
+        left, right = records <= low, records >= high
         # At an upper limit PyMC scores T >= limit, which for counts is T > limit - 1.
         lower = np.where(left, -np.inf, records - (right & (measure == "discrete")))
         return mc.Observations.intervals(lower, np.where(right, np.inf, records), **keywords)

@@ -8,11 +8,18 @@ import numpy as np
 import modelcrit as mc
 from modelcrit.arrays import Array
 from modelcrit.errors import listing
-from modelcrit_arviz.traces import aligned, by_chain_and_draw, group, provenance
+from modelcrit_arviz.traces import SAMPLE_DIMS, aligned, by_chain_and_draw, group, provenance
 from modelcrit_pymc import bambi
 from modelcrit_pymc.model import PyMCModel, Roles, take_snapshot
+from modelcrit_pymc.sampling import tuning_of
 from modelcrit_pymc.snapshot import Snapshot, Unknown
-from modelcrit_pymc.verification import NOT_ITS_TRACE, check_data, check_draws
+from modelcrit_pymc.verification import (
+    NOT_ITS_TRACE,
+    check_data,
+    check_draws,
+    density_terms,
+    stored_density,
+)
 
 
 def from_pymc(
@@ -39,7 +46,8 @@ def from_pymc(
     if posterior is None:
         raise mc.InputError(
             f"The trace, a {type(trace).__name__}, has no posterior group. Call from_pymc(trace, model) "
-            "with the DataTree or InferenceData that pm.sample returns."
+            "with all of the DataTree or InferenceData that pm.sample returns, not one group or a path. "
+            "To thin it, use trace.sel(draw=slice(None, None, 2))."
         )
     snapshot = take_snapshot(model)
     adapted = PyMCModel(
@@ -51,10 +59,21 @@ def from_pymc(
         name=keywords.get("name"),
     )
     check_data(trace, snapshot)
-    like = by_chain_and_draw(next(iter(posterior.data_vars.values())))
+    # Forecasts are often added to a model after sampling, and then are no part of the stored density.
+    present = [u for u in snapshot.unknowns if u.name in posterior]
+    snapshot.unknowns = snapshot.behind(
+        list(snapshot.logps.values()), [*present, *adapted.transform.unknowns]
+    )
     draws = _read_draws(posterior, snapshot)
-    if bambi.is_bambi(model) and bambi.edited_by_bambi(posterior):
-        bambi.centre_intercepts(model, draws)
+    # Users add summaries to the posterior, which have no draws.
+    like = by_chain_and_draw(max(posterior.values(), key=lambda a: len({*a.dims} & {*SAMPLE_DIMS})))
+    adapted.tuning = tuning_of(trace, like)
+    if bambi.edited_by_bambi(posterior):
+        if bambi.is_bambi(model):
+            bambi.centre_intercepts(model, draws)
+        elif (stored := stored_density(trace, like)) is not None:
+            terms = density_terms(snapshot)
+            bambi.recover_intercepts(snapshot, draws, stored, lambda x: terms(x).sum(axis=1))
     notes = check_draws(trace, snapshot, draws, like, knows_bambi=bambi.is_bambi(model))
     columns = [
         draws[u].reshape(*like.shape[:2], u.initial.size) for u in adapted.transform.unknowns

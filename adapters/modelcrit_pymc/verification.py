@@ -1,9 +1,10 @@
 """Proves that a trace came from this model with its present data, as far as the trace allows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.graph.traversal import graph_inputs
 
 import modelcrit as mc
 from modelcrit.arrays import Array, IntArray
@@ -52,28 +53,27 @@ def check_draws(
         return ()
     picked = np.linspace(0, length - 1, DRAWS_PER_CHAIN).astype(int)
     rows = (length * np.arange(chains)[:, None] + picked).ravel()
-    stored = statistic(trace, ("lp", "logp"), like)
+    stored = stored_density(trace, like)
     in_play = [*draws.values(), *snapshot.logps.values(), *([] if stored is None else [stored])]
     rounding = 1e-4 if any(x.dtype == "float32" for x in in_play) else 1e-8
     gap = None
-    # In a compound step only the last method records the density, and zeros stand in for the others.
-    if stored is not None and stored.dtype.kind == "f":
-        stored = stored.reshape(chains * length, -1)[rows, -1]
-        if stored.any() and np.isfinite(stored).all():
-            gap = _density_gap(snapshot, [x[rows] for x in draws.values()], stored, rounding)
+    if stored is not None and np.isfinite(stored[rows]).all():
+        gap = _density_gap(snapshot, [x[rows] for x in draws.values()], stored[rows], rounding)
     if gap == 0:
         return ()
     posterior = group(trace, "posterior")
     if edited_by_bambi(posterior) and not knows_bambi:
         raise mc.InputError(
-            "Bambi shifts the intercept after sampling, and its PyMC model cannot undo that. Give the "
-            "bambi.Model itself: from_pymc(trace, model), not model.backend.model."
+            "Bambi shifts the intercept after sampling, and no shift was found that makes this PyMC "
+            "model give a log density stored in the trace. Give the bambi.Model that was fitted: "
+            "from_pymc(trace, model), not model.backend.model."
         )
     if gap is not None:
         raise mc.InputError(
             f"The model's log density differs by {gap:.3g} from the one stored with the draws. "
-            f"{NOT_ITS_TRACE}"
+            f"{_other_cause(trace, snapshot, like)}{NOT_ITS_TRACE}"
         )
+    _check_observed_names(trace, snapshot)
     _check_derived(trace, snapshot, draws, rows, rounding)
     return (
         "The trace holds no log density that can be checked, so only its names, data and derived "
@@ -81,25 +81,84 @@ def check_draws(
     )
 
 
-def _density_gap(
-    snapshot: Snapshot, draws: Sequence[Array], stored: Array, rounding: float
-) -> float:
-    """How far the joint log density is from the stored one, or 0 if they agree."""
+def _other_cause(trace: Any, snapshot: Snapshot, like: Any) -> str:
+    """What else, in this trace, could make the densities differ."""
+    read = {unknown.name for unknown in snapshot.unknowns}
+    if absent := [rv.name for rv in snapshot.model.free_RVs if rv.name not in read]:
+        return f"If var_names= dropped {listing(absent)}, sample again without it. Otherwise: "
+    sizes = group(trace, "sample_stats").sizes
+    if (sizes.get("chain", 1), sizes["draw"]) != like.shape[:2]:
+        return "If you cut and renumbered the posterior, do the same to sample_stats. Otherwise: "
+    return ""
+
+
+def stored_density(trace: Any, like: Any) -> Array | None:
+    """The joint log density that the sampler recorded for each draw, chain after chain."""
+    stored = statistic(trace, ("lp", "logp"), like)
+    if stored is None or stored.dtype.kind != "f" or not stored.size:
+        return None
+    # In a compound step only the last method records the density, and zeros stand in for the others.
+    stored = stored.reshape(like.shape[0] * like.shape[1], -1)[:, -1]
+    return stored if stored.any() else None
+
+
+def density_terms(snapshot: Snapshot) -> Callable[[Sequence[Array]], Array]:
+    """From each unknown's draws to the (draw, term) parts of the density that PyMC samples."""
     space = Space(snapshot.unknowns)
     parts = [*snapshot.logps.values(), *(u.logp for u in space.unknowns)]
     parts += [u.log_jacobian for u in space.unknowns if u.sampled_transformed]
     with PYTENSOR_LOCK:
         program = Program([*space.values, *space.free], [total([part]) for part in parts])
-    theta = np.concatenate([values.reshape(len(stored), -1) for values in draws], axis=1)
-    terms = run(program, np.concatenate([theta, space.to_free(theta)], axis=1))
+
+    def terms(draws: Sequence[Array]) -> Array:
+        theta = _theta(draws)
+        return run(program, np.concatenate([theta, space.to_free(theta)], axis=1))
+
+    return terms
+
+
+def _density_gap(
+    snapshot: Snapshot, draws: Sequence[Array], stored: Array, rounding: float
+) -> float | None:
+    """How far the joint log density is from the stored one: 0 if they agree, None if it is lost."""
+    density = density_terms(snapshot)
+    terms = density(draws)
     with np.errstate(invalid="ignore"):
         ours = terms.sum(axis=1)
         gaps = np.minimum(abs(ours - stored), abs(ours + stored))  # NumPyro stores the negative
-        agrees = gaps < rounding * (10 + abs(terms).sum(axis=1))
+        slack = rounding * (10 + abs(terms).sum(axis=1))
+        # Near a bound, such as a probability of 1 - 1e-14, a draw's last digit moves the density.
+        for way in (-np.inf, np.inf):
+            nudged = [np.nextafter(x, way) if x.dtype.kind == "f" else x for x in draws]
+            slack += np.nan_to_num(abs(density(nudged) - terms), posinf=0).sum(axis=1)
+        agrees = gaps < slack
     # A draw that was rounded onto a bound has lost its density, so one match vouches for its chain.
-    if agrees.reshape(-1, DRAWS_PER_CHAIN).any(axis=1).all():
-        return 0
-    return float(np.nan_to_num(gaps[~agrees], nan=np.inf, posinf=np.inf).min())
+    unproved = np.repeat(~agrees.reshape(-1, DRAWS_PER_CHAIN).any(axis=1), DRAWS_PER_CHAIN)
+    if unproved.any():
+        unproved &= ~np.isinf(Space(snapshot.unknowns).to_free(_theta(draws))).any(axis=1)
+    if unproved.any():
+        return float(np.nan_to_num(gaps[unproved], nan=np.inf, posinf=np.inf).min())
+    return 0 if agrees.any() else None
+
+
+def _theta(draws: Sequence[Array]) -> Array:
+    return np.concatenate([values.reshape(len(values), -1) for values in draws], axis=1)
+
+
+def _check_observed_names(trace: Any, snapshot: Snapshot) -> None:
+    """Looks for data that only one side has. PyMC may not record data given as an expression."""
+    recorded, model = group(trace, "observed_data"), snapshot.model
+    if recorded is None:
+        return
+    plain = {rv.name for rv in model.observed_RVs if model.rvs_to_values[rv].owner is None}
+    for names, side in (
+        (set(recorded) - set(snapshot.data), "trace"),
+        (plain - set(recorded), "model"),
+    ):
+        if names:
+            raise mc.InputError(
+                f"Only the {side} observes {listing(sorted(names))}. {NOT_ITS_TRACE}"
+            )
 
 
 def _check_derived(
@@ -121,7 +180,10 @@ def _check_derived(
     pairs = [(posterior[name], graph) for name, graph in zip(names, graphs, strict=True)]
     loglik = group(trace, "log_likelihood") or {}
     pairs += [(loglik[name], graph) for name, graph in snapshot.logps.items() if name in loglik]
-    pairs = [(array, graph) for array, graph in pairs if not is_random([graph])]
+    absent = set(snapshot.point) - {unknown.value for unknown in draws}
+    pairs = [
+        (a, g) for a, g in pairs if not is_random([g]) and absent.isdisjoint(graph_inputs([g]))
+    ]
     if not pairs:
         return
     program = Program([u.value for u in draws], [graph for _, graph in pairs])

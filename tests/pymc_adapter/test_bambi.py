@@ -46,8 +46,18 @@ def test_centred_intercepts_and_dropped_offsets_are_restored():
     expected = -(((zoo.Y - mean) / sigma) ** 2) / 2 - np.log(sigma * np.sqrt(2 * np.pi))
     assert_allclose(fit.model.pointwise_data_loglik(fit.draws), expected, rtol=1e-10)
     assert not fit.posterior.notes
-    with pytest.raises(mc.InputError, match=r"not model\.backend\.model"):
-        from_pymc(trace, model.backend.model)
+    assert_allclose(from_pymc(trace, model.backend.model).draws, fit.draws, atol=1e-7)
+    other = bambi.Model("y ~ x + kind + (1|g)", DATA.assign(x=DATA["x"] + 0.01 * zoo.X[:, 1]))
+    other.build()
+    for wrong in ((trace, other), (trace.isel(draw=slice(3)), model)):  # few draws prove nothing
+        with pytest.raises(mc.InputError, match=r"not model\.backend\.model"):
+            from_pymc(wrong[0], wrong[1].backend.model)
+
+
+def test_the_pymc_model_alone_recovers_an_intercept_for_each_parameter():
+    trace, model = fitted(bambi.Formula("y ~ x", "sigma ~ kind"))
+    expected = from_pymc(trace, model).draws
+    assert_allclose(from_pymc(trace, model.backend.model).draws, expected, atol=1e-7)
 
 
 def test_a_categorical_response_reproduces_the_stored_density():

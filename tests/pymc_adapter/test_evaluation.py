@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph import Op
-from scipy import stats
+from scipy import sparse, stats
 from tests.pymc_adapter import zoo
 
 import modelcrit as mc
@@ -137,6 +138,19 @@ def test_a_long_regression_is_scored_in_blocks_but_a_series_is_not():
     stored = mc.BayesianAnalysis.from_loglik(-np.logaddexp(0, np.where(y, -logits, logits)))
     blocks = mc.BayesianAnalysis(regression, draws, memory_limit=1e7)
     assert_allclose(blocks.quiet_looic.pointwise, stored.quiet_looic.pointwise, rtol=1e-12)
+
+
+def test_a_sparse_design_and_a_signed_index_are_evaluated():
+    design = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(zoo.X))
+    with pm.Model():
+        b = pm.Normal("b", shape=3)
+        step = (b[0] > 0).astype("int64") + 1
+        mean = pytensor.sparse.structured_dot(design, b[:, None])[:, 0]
+        pm.Normal("y", mean + b[pt.switch(b[1] > 0, -step, step)], observed=zoo.Y)
+        adapted = PyMCModel()
+    thetas = np.array([[1.0, 2, 3], [-1, -2, 4], [-1, 2, 5]])
+    expected = stats.norm.logpdf(zoo.Y, thetas @ zoo.X.T + [[2], [-2], [5]])
+    assert_allclose(adapted.pointwise_data_loglik(thetas), expected)
 
 
 def test_extreme_logits_keep_their_terms():

@@ -149,6 +149,57 @@ def test_what_is_not_a_trace_is_refused(fitted):
         from_pymc(edited(trace, "posterior", lambda d: d.stack(sample=("chain", "draw"))), model)
 
 
+def test_summaries_may_be_added_but_renumbering_is_named(fitted):
+    trace, model = fitted
+    added = edited(trace, "posterior", lambda d: d.assign(mean=d["sigma"].mean())[["mean", *d]])
+    assert_array_equal(from_pymc(added, model).draws, from_pymc(trace, model).draws)
+    cut = edited(trace, "posterior", lambda d: d.isel(chain=[1]).assign_coords(chain=[0]))
+    with pytest.raises(mc.InputError, match="do the same to sample_stats"):
+        from_pymc(cut, model)
+
+
+def test_forecasts_are_not_parameters_whenever_they_were_added(fitted):
+    with regression() as model:
+        pm.Poisson("count", np.exp(pm.Normal("next", model["b"][0], model["sigma"], shape=3)))
+    assert from_pymc(fitted[0], model).aic.estimate == from_pymc(*fitted).aic.estimate
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, observed=Y)
+        pm.Normal("next", mu)
+    trace = zoo.sample(model, 30, chains=1)
+    fit = from_pymc(trace, model)
+    assert (fit.aic.p_eff, fit.posterior.notes) == (1, ())
+    with pytest.raises(mc.InputError, match="var_names= dropped next"):
+        from_pymc(edited(trace, "posterior", lambda d: d[["mu"]]), model)
+    with model:  # these two change the posterior of mu
+        pm.Normal("pair", [mu, 0], transform=pm.distributions.transforms.ordered, initval=[0, 1])
+        pm.Flat("loose")
+    assert [p.name for p in PyMCModel(model).parameters] == ["mu", "pair", "loose"]
+
+
+@pytest.mark.parametrize(("logit", "proved"), [(33.0, True), (40.0, False)])
+def test_draws_that_round_towards_a_bound_are_not_taken_for_another_models(fitted, logit, proved):
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Beta("p", 1, 0.01), observed=[1, 1])
+    logits = logit + np.linspace(0, 1, 200).reshape(2, 100)
+    lp = np.log(0.01) - 0.01 * logits  # to within exp(-logit)
+    dims, p = ("chain", "draw"), 1 / (1 + np.exp(-logits))
+    trace = edited(fitted[0], "posterior", lambda d: d.assign(p=(dims, p))[["p"]])
+    trace = edited(trace, "sample_stats", lambda d: d.assign(lp=(dims, lp)))
+    trace = edited(trace, "observed_data", lambda d: None)
+    assert bool(from_pymc(trace, model).posterior.notes) != proved
+
+
+def test_without_a_density_the_same_variables_must_be_observed(fitted):
+    trace = edited(fitted[0], "sample_stats", lambda d: d.drop_vars("lp"))
+    with regression() as model:
+        pm.Normal("later", model["b"][0], observed=Y)
+    with pytest.raises(mc.InputError, match="Only the model observes later"):
+        from_pymc(trace, model)
+    with pytest.raises(mc.InputError, match="Only the trace observes z"):
+        from_pymc(edited(trace, "observed_data", lambda d: d.rename(y="z")), fitted[1])
+
+
 def located(shift=0.0):
     with pm.Model() as model:
         pm.Normal("y", pm.Deterministic("mean", pm.Normal("mu") + shift), observed=Y)

@@ -317,3 +317,13 @@ def test_what_is_not_a_scorable_model_is_refused():
         pm.Simulator("y", lambda rng, m, size: rng.normal(m, size=size), mu, observed=Y)
         with pytest.raises(mc.InputError, match="Simulator"):
             PyMCModel()
+
+
+def test_counts_with_no_upper_limit_are_not_right_censored():
+    with pm.Model():
+        counts = pm.Poisson.dist(pm.Exponential("rate", 1))
+        pm.Censored("low", counts, lower=1, upper=None, observed=[1, 2, 5])
+        pm.Censored("some", counts, lower=None, upper=[np.inf, 4], observed=[3, 4])
+        found = PyMCModel().observations
+    expected = mc.Observations.intervals([-np.inf, 2, 5, 3, 3], [1, 2, 5, 3, np.inf])
+    assert_array_equal([found.lower, found.upper], [expected.lower, expected.upper])

@@ -13,6 +13,7 @@ from tests.pymc_adapter import zoo
 
 import modelcrit as mc
 from modelcrit_pymc import PyMCModel, from_pymc
+from modelcrit_pymc.sampling import Tuning
 
 DATA = stats.norm.ppf((np.arange(20) + 0.5) / 20, 1)
 
@@ -76,6 +77,26 @@ def test_refits_leave_out_their_units(adapted):
         assert_allclose([draws.mean(), draws.std()], [mean, sd], atol=0.1 * sd)
 
 
+def test_refits_are_as_careful_as_the_trace_and_retry_a_divergence(adapted, monkeypatch):
+    import nutpie
+
+    model, runs, sample = conjugate(DATA), [], nutpie.sample
+    trace = zoo.sample(model, 30, chains=1, target_accept=0.99)
+    trace.posterior.attrs["tuning_steps"] = 1500
+    monkeypatch.setattr(nutpie, "sample", lambda *a, **k: runs.append(k) or sample(*a, **k))
+    monkeypatch.setattr(adapted, "tuning", from_pymc(trace, model).model.tuning)
+    adapted.sample(seed=1, chains=1, draws=100, held_out=np.array([0]))
+    assert [(run["tune"], run["target_accept"] > 0.95) for run in runs] == [(1500, True)]
+    adapted.tuning, limits = Tuning(), [1000, 1e-3]  # of the energy error that counts as divergence
+    monkeypatch.setattr(
+        nutpie,
+        "sample",
+        lambda *a, **k: runs.append(k) or sample(*a, **k, max_energy_error=limits.pop()),
+    )
+    assert adapted.sample(seed=1, chains=1, draws=500, held_out=np.array([0])).divergences == 0
+    assert [run["target_accept"] for run in runs[1:]] == pytest.approx([0.8, 0.96])
+
+
 def test_kfold_is_the_closed_form(adapted):
     result = mc.BayesianAnalysis(adapted, seed=1).kfold(4, seed=1)
     rests = [posterior(DATA[result.folds != fold]) for fold in result.folds]
@@ -88,7 +109,10 @@ def test_kfold_is_the_closed_form(adapted):
 def test_pymcs_own_nuts_serves_repeated_refits(without_nutpie, capfd):
     adapted = PyMCModel(conjugate(DATA))
     first = adapted.sample(seed=1, chains=1, draws=500, held_out=np.arange(10)).values
+    adapted.tuning = Tuning(target_accept=0.9)
     whole = adapted.sample(seed=1, chains=1, draws=500).values
+    assert adapted._sampler._nuts[0].step_adapt._target == 0.9
+    adapted.tuning = Tuning()
     assert first.mean() == pytest.approx(posterior(DATA[10:])[0], abs=0.08)
     assert whole.mean() == pytest.approx(posterior(DATA)[0], abs=0.06)
     assert_array_equal(

@@ -139,7 +139,7 @@ def cheaper(variable: Graph) -> Graph:
         at_limit = isinstance(right, Constant) and right.data.size == 1 and right.data == limit
         if at_limit and made_by(left, ps.Sigmoid):
             return ~pt.isnan(left.owner.inputs[0])
-    if made_by(variable, ps.Switch):
+    if made_by(variable, ps.Switch) and variable.dtype.startswith("float"):
         condition, a, b = variable.owner.inputs
         for sign, negated, other in ((-1.0, a, b), (1.0, b, a)):
             if made_by(negated, ps.Neg) and negated.owner.inputs[0] is other:
