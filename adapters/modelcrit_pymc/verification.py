@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import graph_inputs
 
 import modelcrit as mc
@@ -13,6 +14,7 @@ from modelcrit_arviz.traces import aligned, by_chain_and_draw, group, statistic
 from modelcrit_pymc.bambi import edited_by_bambi
 from modelcrit_pymc.evaluation.operations import PYTENSOR_LOCK
 from modelcrit_pymc.evaluation.program import Program, is_random
+from modelcrit_pymc.evaluation.rewrites import made_by
 from modelcrit_pymc.snapshot import Snapshot, Unknown
 from modelcrit_pymc.space import Space, run, total
 
@@ -86,6 +88,8 @@ def _other_cause(trace: Any, snapshot: Snapshot, like: Any) -> str:
     read = {unknown.name for unknown in snapshot.unknowns}
     if absent := [rv.name for rv in snapshot.model.free_RVs if rv.name not in read]:
         return f"If var_names= dropped {listing(absent)}, sample again without it. Otherwise: "
+    if any(made_by(rv, MinibatchRandomVariable) for rv in snapshot.model.observed_RVs):
+        return "MCMC with total_size= samples a rescaled likelihood: fit all rows without it. Otherwise: "
     sizes = group(trace, "sample_stats").sizes
     if (sizes.get("chain", 1), sizes["draw"]) != like.shape[:2]:
         return "If you cut and renumbered the posterior, do the same to sample_stats. Otherwise: "

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
 
 import modelcrit as mc
 from modelcrit_arviz import from_arviz
 from modelcrit_arviz.blocks import LazyLoglik
+from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 LONG = (301, 7)  # too many terms to be read at once

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
-from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
 
 import modelcrit as mc
 from modelcrit_arviz import from_arviz, to_xarray
+from tests.arviz_adapter.fits import OLD_ARVIZ, container, groups, matrix
 
 TRACE = container(groups())
 

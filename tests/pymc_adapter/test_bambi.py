@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from tests.pymc_adapter import zoo
 
 import modelcrit as mc
 from modelcrit_pymc import PyMCModel, from_pymc
+from tests.pymc_adapter import zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DATA = pd.DataFrame(

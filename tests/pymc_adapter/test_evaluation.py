@@ -12,11 +12,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph import Op
 from scipy import sparse, stats
-from tests.pymc_adapter import zoo
 
 import modelcrit as mc
 from modelcrit_pymc import PyMCModel
 from modelcrit_pymc.evaluation.softplus import softplus
+from tests.pymc_adapter import zoo
 
 every_model = pytest.mark.parametrize("name", zoo.BUILDERS)
 

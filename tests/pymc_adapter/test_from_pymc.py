@@ -11,12 +11,12 @@ import pytensor
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from tests.pymc_adapter import zoo
-from tests.pymc_adapter.zoo import X, Y, model_block
 
 import modelcrit as mc
 from modelcrit_arviz import from_arviz
 from modelcrit_pymc import PyMCModel, from_pymc
+from tests.pymc_adapter import zoo
+from tests.pymc_adapter.zoo import X, Y, model_block
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 
@@ -156,6 +156,13 @@ def test_summaries_may_be_added_but_renumbering_is_named(fitted):
     cut = edited(trace, "posterior", lambda d: d.isel(chain=[1]).assign_coords(chain=[0]))
     with pytest.raises(mc.InputError, match="do the same to sample_stats"):
         from_pymc(cut, model)
+
+
+def test_a_rescaled_likelihood_is_named(fitted):
+    with pm.Model() as model:
+        pm.Normal("y", 0, pm.HalfNormal("sigma"), observed=Y, total_size=120)
+    with pytest.raises(mc.InputError, match="total_size="):
+        from_pymc(fitted[0], model)
 
 
 def test_forecasts_are_not_parameters_whenever_they_were_added(fitted):

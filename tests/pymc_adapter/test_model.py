@@ -7,12 +7,12 @@ import pytensor
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from tests.pymc_adapter import zoo
-from tests.pymc_adapter.zoo import COUNTS, ROWS, X, Y, location_and_scale, model_block
 
 import modelcrit as mc
 from modelcrit.model.identity import first_difference
 from modelcrit_pymc import PyMCModel
+from tests.pymc_adapter import zoo
+from tests.pymc_adapter.zoo import COUNTS, ROWS, X, Y, location_and_scale, model_block
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 GAPPY = np.where(np.isin(np.arange(12), [2, 7]), np.nan, Y)

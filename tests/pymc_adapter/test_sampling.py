@@ -9,11 +9,11 @@ import pytensor
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from tests.pymc_adapter import zoo
 
 import modelcrit as mc
 from modelcrit_pymc import PyMCModel, from_pymc
 from modelcrit_pymc.sampling import Tuning
+from tests.pymc_adapter import zoo
 
 DATA = stats.norm.ppf((np.arange(20) + 0.5) / 20, 1)
 
