@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from tests.models import NormalMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
+from tests.models import NormalMean, VectorisedMean, normal_scores
 
 Y = normal_scores(30)
 DRAWS = NormalMean(Y).exact_draws()

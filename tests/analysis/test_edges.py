@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tests.models import grid
 
 import modelcrit as mc
+from tests.models import grid
 
 
 class Uniform(mc.IModel):

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.models import NormalMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
+from tests.models import NormalMean, VectorisedMean, normal_scores
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = np.random.default_rng(3).permutation(normal_scores(60))

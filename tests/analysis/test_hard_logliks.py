@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pytest
 from scipy import stats
-from tests.models import normal_scores
 
 import modelcrit as mc
+from tests.models import normal_scores
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = normal_scores(30)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from tests.analysis import formulas as f
-from tests.models import grid
 
 import modelcrit as mc
+from tests.analysis import formulas as f
+from tests.models import grid
 
 RNG = np.random.default_rng(0)
 Z, X = RNG.normal(size=30), np.c_[np.ones(60), RNG.normal(size=(60, 2))]

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
-from tests.analysis import formulas as f
-from tests.models import grid
 
 import modelcrit as mc
 from modelcrit.inference.density import Density
 from modelcrit.inference.optimise import find_maximum
 from modelcrit.model.evaluator import Evaluator
+from tests.analysis import formulas as f
+from tests.models import grid
 
 UNITS = [(0, 1), (0, 1e-6), (0, 1e9), (1e6, 1), (-5e9, 1e9)]
 Z = np.random.default_rng(0).normal(size=30)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
-from tests.analysis import formulas as f
-from tests.models import NormalMean, grid
 
 import modelcrit as mc
+from tests.analysis import formulas as f
+from tests.models import NormalMean, grid
 
 Y = 5 + 2 * np.random.default_rng(0).normal(size=20)
 BEST, CHI2 = f.normal_maximum(Y - Y.mean()), stats.chi2.ppf(0.95, 1)

@@ -12,10 +12,10 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 from matplotlib import pyplot
 from scipy.stats import norm
-from tests.benchmarks.harness import Row, main, seconds
-from tests.comparison.results import loo
 
 import modelcrit as mc
+from tests.benchmarks.harness import Row, main, seconds
+from tests.comparison.results import loo
 
 PEERS = "arviz1"
 

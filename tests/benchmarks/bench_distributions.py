@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 from scipy import stats
-from tests.benchmarks.harness import Row, main, seconds
-from tests.distributions.cases import TYPICAL, member, random_sample
 
 import modelcrit as mc
+from tests.benchmarks.harness import Row, main, seconds
+from tests.distributions.cases import TYPICAL, member, random_sample
 
 PEERS = "arviz0"
 # SciPy's own distribution for each family, and whether its location must be held at 0.

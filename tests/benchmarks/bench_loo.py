@@ -12,9 +12,9 @@ from functools import partial
 
 import arviz as az
 import numpy as np
-from tests.benchmarks.harness import Row, main, seconds
 
 import modelcrit as mc
+from tests.benchmarks.harness import Row, main, seconds
 
 PEER = f"ArviZ {az.__version__}"
 LEGACY = az.__version__.startswith("0.")  # the faster generation, which the targets refer to

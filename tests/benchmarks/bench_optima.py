@@ -4,10 +4,10 @@ import numpy as np
 from scipy import optimize, special, stats
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.discrete.discrete_model import Logit
-from tests.analysis import formulas as f
-from tests.benchmarks.harness import Row, main, seconds
 
 import modelcrit as mc
+from tests.analysis import formulas as f
+from tests.benchmarks.harness import Row, main, seconds
 
 RNG = np.random.default_rng(7)
 

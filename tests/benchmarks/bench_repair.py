@@ -5,10 +5,10 @@ import logging
 import arviz as az
 import numpy as np
 import pymc as pm
-from tests.benchmarks.harness import Row, main, seconds
-from tests.repair.cases import Normal, exact_term, with_outlier
 
 from modelcrit_pymc import from_pymc
+from tests.benchmarks.harness import Row, main, seconds
+from tests.repair.cases import Normal, exact_term, with_outlier
 
 PEERS = "arviz1"
 SEEDS = range(5)

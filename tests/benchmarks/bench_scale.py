@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tests.benchmarks.harness import Row, main, process_peak_megabytes
-from tests.models import SubsettableMean, VectorisedMean
 
 import modelcrit as mc
+from tests.benchmarks.harness import Row, main, process_peak_megabytes
+from tests.models import SubsettableMean, VectorisedMean
 
 ROUTES = {"subset": "model with subset", "whole": "model without", "mapped": "memory-mapped file"}
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+
 from tests.cmdstan_adapter.toolchain import compiled
 
 

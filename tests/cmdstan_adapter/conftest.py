@@ -1,6 +1,7 @@
 import logging
 
 import pytest
+
 from tests.cmdstan_adapter.cases import regression_data, sampled
 
 

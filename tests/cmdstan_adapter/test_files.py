@@ -11,6 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import modelcrit as mc
+from modelcrit_cmdstan import from_cmdstan
 from tests.cmdstan_adapter.cases import (
     conjugate_data,
     constraints_data,
@@ -19,9 +22,6 @@ from tests.cmdstan_adapter.cases import (
     sampled,
 )
 from tests.cmdstan_adapter.toolchain import compiled
-
-import modelcrit as mc
-from modelcrit_cmdstan import from_cmdstan
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 from cmdstanpy import CmdStanModel
 from scipy import stats
-from tests.cmdstan_adapter.cases import conjugate_data, normal_values, regression_data, sampled
-from tests.cmdstan_adapter.toolchain import compiled
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
+from tests.cmdstan_adapter.cases import conjugate_data, normal_values, regression_data, sampled
+from tests.cmdstan_adapter.toolchain import compiled
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 Y = normal_values(20)

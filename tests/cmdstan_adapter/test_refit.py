@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from tests.cmdstan_adapter.cases import conjugate_data, normal_values, sampled, with_source
-from tests.cmdstan_adapter.toolchain import compiled
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
+from tests.cmdstan_adapter.cases import conjugate_data, normal_values, sampled, with_source
+from tests.cmdstan_adapter.toolchain import compiled
 
 Y = np.append(normal_values(19), 25)
 SUBSET = {"per_observation": ["y"], "size": "N"}

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from cmdstanpy import CmdStanModel
-from tests.cmdstan_adapter.cases import TYPES, constraints_data, sampled, with_source
-from tests.cmdstan_adapter.toolchain import compiled
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
 from modelcrit_cmdstan.constraints import UnitVector
 from modelcrit_cmdstan.expressions import Unsupported, evaluate, parse, tokens
 from modelcrit_cmdstan.source import Source
+from tests.cmdstan_adapter.cases import TYPES, constraints_data, sampled, with_source
+from tests.cmdstan_adapter.toolchain import compiled
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 ALL = dict.fromkeys(TYPES, 1)

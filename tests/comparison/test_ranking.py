@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from tests.comparison.results import Normal, aic, behind, loo, normal_scores
 
 import modelcrit as mc
 from modelcrit.criteria.refitted import KFold, RepairedLOO
+from tests.comparison.results import Normal, aic, behind, loo, normal_scores
 
 Y = normal_scores(30)
 MU = np.random.default_rng(0).normal(0, 30**-0.5, (4, 1000))

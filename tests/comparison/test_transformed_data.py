@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tests.comparison.results import Normal, normal_scores
 
 import modelcrit as mc
+from tests.comparison.results import Normal, normal_scores
 
 Z = 2 + 0.6 * normal_scores(40)
 Y = np.exp(Z)

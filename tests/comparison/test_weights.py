@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
-from tests.comparison.results import aic, loo, normal_scores
 
 import modelcrit as mc
 from modelcrit.comparison import stacking
+from tests.comparison.results import aic, loo, normal_scores
 
 
 def grid(n, location, scale):

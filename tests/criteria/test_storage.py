@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 import pytest
 from scipy import stats
-from tests.comparison.results import Normal, aic, loo, normal_scores
 
 import modelcrit as mc
 from modelcrit.criteria.refitted import KFold, RepairedLOO
+from tests.comparison.results import Normal, aic, loo, normal_scores
 
 FIXTURE = Path(__file__).with_name("version-1.mcrit")
 RECORDS = (

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from tests.comparison.results import Normal, aic, loo, normal_scores
-from tests.criteria.test_storage import every_kind
 
 import modelcrit as mc
+from tests.comparison.results import Normal, aic, loo, normal_scores
+from tests.criteria.test_storage import every_kind
 
 YEARS = mc.Observations([5, 6, 7, 8], labels=[1990, 1991, 1992, 1993])
 

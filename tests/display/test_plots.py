@@ -5,9 +5,9 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from tests.comparison.results import aic, behind, loo
 
 import modelcrit as mc
+from tests.comparison.results import aic, behind, loo
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning"),

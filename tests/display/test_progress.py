@@ -1,8 +1,8 @@
 import pytest
-from tests.comparison.results import Normal, normal_scores
 
 import modelcrit as mc
 from modelcrit.display import progress
+from tests.comparison.results import Normal, normal_scores
 
 
 def test_quick_work_shows_no_bar(capsys):

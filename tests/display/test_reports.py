@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from tests.comparison.results import Normal, aic, behind, loo, normal_scores
-from tests.criteria.test_storage import every_kind
 
 import modelcrit as mc
 from modelcrit.display.numbers import Rounding
+from tests.comparison.results import Normal, aic, behind, loo, normal_scores
+from tests.criteria.test_storage import every_kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 MARKUP = "<script>alert('x')</script> & $a_1$ \x1b[31m\n"
@@ -187,3 +187,9 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         aic("a", 1.0).to_dataframe()
+
+
+def test_a_name_too_long_for_its_column_breaks_at_a_hyphen():
+    name = "exponential-logarithmic-with-a-fixed-shape"
+    lines = repr(mc.Table("", [name], {"x": np.ones(1), **{c * 12: np.ones(1) for c in "abcd"}}))
+    assert "exponential-" in lines and "logarithmic-" in lines and name not in lines

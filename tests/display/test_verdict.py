@@ -1,7 +1,7 @@
 import pytest
-from tests.comparison.results import aic, behind, loo
 
 import modelcrit as mc
+from tests.comparison.results import aic, behind, loo
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 

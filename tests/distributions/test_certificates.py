@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
-from tests.distributions.cases import even_sample
 
 import modelcrit as mc
 from modelcrit.distributions.families.catalogue import FAMILIES
 from modelcrit.distributions.priors.objective import routes
+from tests.distributions.cases import even_sample
 
 
 def record(events, censored=()):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from lifelines.datasets import load_leukemia
 from scipy import stats
-from tests.distributions.cases import TYPICAL, mixed_records, random_sample
 
 import modelcrit as mc
 from modelcrit.distributions.families.catalogue import FAMILIES
+from tests.distributions.cases import TYPICAL, mixed_records, random_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 

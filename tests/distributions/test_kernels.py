@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from tests.distributions.cases import TYPICAL, even_sample
 
 import modelcrit as mc
 from modelcrit.distributions.families.catalogue import FAMILIES
 from modelcrit.distributions.priors.objective import routes
+from tests.distributions.cases import TYPICAL, even_sample
 
 KNOWN = [("student-t", {"df": 4.0}), ("negative-binomial", {"size": 2.5})]
 ONE_FREE = [("normal", {"scale": 2.0}), ("gumbel", {"location": 3.0}), ("weibull", {"shape": 1.6})]

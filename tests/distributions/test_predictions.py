@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from tests.distributions.cases import even_sample, mixed_records, random_sample
 
 import modelcrit as mc
 from modelcrit.distributions import predictions
 from modelcrit.distributions.positions import plotting_positions
+from tests.distributions.cases import even_sample, mixed_records, random_sample
 
 X = random_sample("normal", 30)
 

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
-from tests.distributions.cases import TYPICAL, even_sample, mixed_records, random_sample
 
 import modelcrit as mc
 from modelcrit.distributions.priors.choice import WeakPrior
 from modelcrit.model.evaluator import Evaluator
+from tests.distributions.cases import TYPICAL, even_sample, mixed_records, random_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")
 WEAK_BY_DEFAULT = {

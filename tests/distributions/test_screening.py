@@ -7,9 +7,9 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 from scipy import stats
-from tests.distributions.cases import even_sample, mixed_records, random_sample
 
 import modelcrit as mc
+from tests.distributions.cases import even_sample, mixed_records, random_sample
 
 X = even_sample("lognormal", 60)
 quiet = pytest.mark.filterwarnings("ignore::modelcrit.ReliabilityWarning")

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-from tests.distributions import exact_laws
-from tests.distributions.cases import TYPICAL, even_sample, member
 
 import modelcrit as mc
 from modelcrit.distributions.families.catalogue import FAMILIES
+from tests.distributions import exact_laws
+from tests.distributions.cases import TYPICAL, even_sample, member
 
 NEAR_ZERO = (0.0, 1e-13, -1e-7)
 UNUSUAL = {

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tests.inference import posteriors as known
-from tests.inference.posteriors import ArrayModel, Model, normal_terms
 
 import modelcrit as mc
 from modelcrit import Parameter as P
@@ -15,6 +13,8 @@ from modelcrit.inference.mcmc.mixture import Mixture
 from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.sampling import draw_posterior
 from modelcrit.model.evaluator import Evaluator
+from tests.inference import posteriors as known
+from tests.inference.posteriors import ArrayModel, Model, normal_terms
 
 
 def draw(model, seed=1, chains=4, draws=1000, **keywords):

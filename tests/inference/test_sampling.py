@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from scipy import stats
-from tests.inference.posteriors import ArrayModel, Model, normal_terms
 
 import modelcrit as mc
 from modelcrit import Parameter as P
 from modelcrit.inference.sampling import draw_posterior
 from modelcrit.model.evaluator import Evaluator
+from tests.inference.posteriors import ArrayModel, Model, normal_terms
 
 Y = np.array([1.0, 2.0, 3.0, 50.0])
 LAST = np.array([3])

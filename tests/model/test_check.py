@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 import modelcrit as mc
+from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 Y = normal_scores(5) + 1
 

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+
+import modelcrit as mc
+from modelcrit.analysis.refits.refitter import Refitter
 from tests.repair.cases import (
     Lattice,
     Logistic,
@@ -15,9 +18,6 @@ from tests.repair.cases import (
     with_edge,
     with_outlier,
 )
-
-import modelcrit as mc
-from modelcrit.analysis.refits.refitter import Refitter
 
 pytestmark = pytest.mark.filterwarnings("error")
 

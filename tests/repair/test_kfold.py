@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.repair.cases import Normal, Uniform, exact_terms, with_edge, with_outlier
 
 import modelcrit as mc
 from modelcrit.analysis.refits.folds import make_folds
+from tests.repair.cases import Normal, Uniform, exact_terms, with_edge, with_outlier
 
 pytestmark = pytest.mark.filterwarnings("error")
 Y = with_outlier(0.5)

@@ -7,9 +7,9 @@ from multiprocessing import get_context
 import attrs
 import numpy as np
 import pytest
-from tests.repair.cases import Normal, Schools, Uniform, exact_term, with_edge, with_outlier
 
 import modelcrit as mc
+from tests.repair.cases import Normal, Schools, Uniform, exact_term, with_edge, with_outlier
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pymc as pm
 import pytest
-from tests.repair.cases import Normal, Uniform, exact_term, exact_terms, with_edge, with_outlier
 
 import modelcrit as mc
 from modelcrit_pymc import PyMCModel
+from tests.repair.cases import Normal, Uniform, exact_term, exact_terms, with_edge, with_outlier
 
 
 def test_an_outlier_by_moment_matching_and_in_a_fold():

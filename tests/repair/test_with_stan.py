@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from tests.cmdstan_adapter.cases import conjugate_data
-from tests.cmdstan_adapter.toolchain import compiled
-from tests.repair.cases import Normal, Uniform, exact_term, exact_terms, with_edge, with_outlier
 
 import modelcrit as mc
 from modelcrit_cmdstan import StanModel, from_cmdstan
+from tests.cmdstan_adapter.cases import conjugate_data
+from tests.cmdstan_adapter.toolchain import compiled
+from tests.repair.cases import Normal, Uniform, exact_term, exact_terms, with_edge, with_outlier
 
 SUBSET = {"per_observation": ["y"], "size": "N"}
 

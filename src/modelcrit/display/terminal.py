@@ -43,11 +43,17 @@ def _wrap(text: str, width: int) -> list[str]:
         if lines[-1] and _width(lines[-1] + word) > width:
             lines.append("")
             word = word.lstrip()
-        for piece in [word] if _width(word) <= width else word:
+        for piece in _pieces(word, width):
             if _width(lines[-1] + piece) > width:
                 lines.append("")
             lines[-1] += piece
     return lines
+
+
+def _pieces(word: str, width: int) -> list[str]:
+    """A word too wide for a line breaks after hyphens and underscores, and then anywhere."""
+    parts = [word] if _width(word) <= width else re.split(r"(?<=[-_])", word)
+    return [piece for part in parts for piece in ([part] if _width(part) <= width else part)]
 
 
 def _padded(column: Column, widest: int) -> list[list[str]]:
