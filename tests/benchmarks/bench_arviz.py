@@ -5,10 +5,10 @@ from pathlib import Path
 
 import arviz as az
 import xarray as xr
-from tests.arviz_adapter.fits import container, groups
-from tests.benchmarks.harness import Row, extra_megabytes, main, seconds
 
 from modelcrit_arviz import from_arviz
+from tests.arviz_adapter.fits import container, groups
+from tests.benchmarks.harness import Row, extra_megabytes, main, seconds
 
 PEERS = "arviz1"
 

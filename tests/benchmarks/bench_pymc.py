@@ -5,9 +5,9 @@ import logging
 import arviz as az
 import numpy as np
 import pymc as pm
-from tests.benchmarks.harness import Row, extra_megabytes, main, seconds
 
 from modelcrit_pymc import from_pymc
+from tests.benchmarks.harness import Row, extra_megabytes, main, seconds
 
 PEERS = "arviz1"
 PEER = "compute_log_likelihood + az.loo"

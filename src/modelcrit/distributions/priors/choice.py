@@ -67,8 +67,9 @@ class WeakPrior:
         return self.centre + step
 
     def __str__(self) -> str:
-        kind = ("normal", "lognormal", "logit-normal")[np.isfinite([self.lower, self.upper]).sum()]
-        return f"{kind}(median {self.centre:.4g}, sd {self.spread:.4g})"
+        kinds = (("normal", "sd"), ("lognormal", "sd of log"), ("logit-normal", "sd of logit"))
+        kind, spread = kinds[np.isfinite([self.lower, self.upper]).sum()]
+        return f"{kind}(median {self.centre:.4g}, {spread} {self.spread:.4g})"
 
 
 @attrs.frozen(eq=False)
