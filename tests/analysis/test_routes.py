@@ -19,6 +19,7 @@ import zarr
 from distributed import Client, LocalCluster
 
 import modelcrit as mc
+from modelcrit.analysis.stored import StoredLoglik
 from tests.models import NormalMean, SubsettableMean, VectorisedMean, normal_scores
 
 Y = normal_scores(203)
@@ -71,9 +72,26 @@ def test_zarr_and_dask_arrays_agree():
         assert_same(mc.BayesianAnalysis.from_loglik(lazy, memory_limit=2 * SMALL))
 
 
+def test_a_memory_map_is_read_once_in_the_order_it_lies(tmp_path, monkeypatch):
+    """By blocks of units, a file larger than the disk cache would be read once for each block."""
+    np.save(tmp_path / "l.npy", np.tile(MATRIX, 2))
+    mapped, pieces, read = np.load(tmp_path / "l.npy", mmap_mode="r"), [], StoredLoglik._read
+
+    def noting(stored, *key):
+        if isinstance(stored._source, np.ndarray):
+            pieces.append(mapped[key])
+        return read(stored, *key)
+
+    monkeypatch.setattr(StoredLoglik, "_read", noting)
+    assert mc.BayesianAnalysis.from_loglik(mapped, memory_limit=SMALL).looic.available
+    assert all(piece.flags.c_contiguous for piece in pieces)
+    assert sum(piece.size for piece in pieces) == mapped.size
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("mode", ["r", "r+", "c"])
-def test_a_memory_map_agrees_and_keeps_its_edits(mode, tmp_path):
-    matrix = np.tile(MATRIX, 2)
+def test_a_memory_map_agrees_and_keeps_its_edits(mode, order, tmp_path):
+    matrix = np.array(np.tile(MATRIX, 2), order=order)
     np.save(tmp_path / "l.npy", matrix if mode == "r" else matrix + 1)
     mapped = np.load(tmp_path / "l.npy", mmap_mode=mode)
     if mode != "r":

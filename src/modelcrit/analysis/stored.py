@@ -12,7 +12,7 @@ from modelcrit.errors import InputError, listing
 from modelcrit.model.draws import CHAIN_COLUMNS, Draws, check_draw_count
 from modelcrit.model.holdings import is_xarray_in_memory
 from modelcrit.model.observations import Observations
-from modelcrit.model.watch import SCATTERED_READS, fingerprint
+from modelcrit.model.watch import fingerprint
 
 COPIED_VALUES = 2**18  # a larger array is spot-checked instead
 
@@ -47,8 +47,13 @@ class StoredLoglik:
     def _fingerprint(self) -> int | None:
         if self.is_copy or not isinstance(self._source, np.ndarray):
             return None
-        release = None if _mapping(self._source) is None else lambda: _release_pages(self._source)
-        return fingerprint(self._source, COPIED_VALUES, release)
+        source = self._source
+        release = None if _mapping(source) is None else lambda: _advise(source, "MADV_DONTNEED")
+        _advise(source, "MADV_RANDOM")  # or each spot reads megabytes ahead
+        try:
+            return fingerprint(source, COPIED_VALUES, release)
+        finally:
+            _advise(source, "MADV_NORMAL")
 
     def check_matches(self, draws: Draws | None, observations: Observations | None) -> None:
         if draws is None:
@@ -89,20 +94,17 @@ class StoredLoglik:
         chains, draws, n = self.shape
         width = max(1, memory.block_terms(limit) // (chains * draws))
         chunk = _chunk_shape(self._source, self.shape)
+        if _mapping(self._source) is not None and self.whole(limit) is None:
+            # A file that lies draw by draw would be read from the disk again for each block.
+            by_draws = abs(self._source.strides[-1]) < abs(self._source.strides[-2])
+            chunk = (1, 1, n) if by_draws else chunk
         if chunk[2] <= width or 8 * chains * draws * chunk[2] <= limit // 4:
             return memory.spans(n, max(width // chunk[2], 1) * chunk[2]), self._read_units
         store = self._retiled(chunk, limit)
         return memory.spans(n, store.chunks[2]), lambda units: store[:, :, units]
 
     def _read_units(self, units: slice) -> Any:
-        if _mapping(self._source) is None:
-            return self._read(slice(None), slice(None), units)
-        # Each touch maps far more than it reads, so take a few draws at a time.
-        block = np.empty((*self.shape[:2], units.stop - units.start), self._source.dtype)
-        for chain, draws in self._draw_spans(SCATTERED_READS):
-            block[chain, draws] = self._read(slice(chain, chain + 1), draws, units)[0]
-            _release_pages(self._source)
-        return block
+        return self._read(slice(None), slice(None), units)
 
     def _retiled(self, chunk: tuple[int, ...], limit: int) -> LoglikStore:
         """For a source whose chunks span too many units: read each once, by draws."""
@@ -123,9 +125,12 @@ class StoredLoglik:
         return ((chain, span) for chain in range(chains) for span in memory.spans(draws, rows))
 
     def _read(self, chains: slice, draws: slice, units: slice) -> np.ndarray[Any, Any]:
-        if self.has_chains:
-            return _real(self._source[chains, draws, units])
-        return _real(self._source[draws, units])[None]
+        key = (chains, draws, units) if self.has_chains else (draws, units)
+        block = _real(self._source[key])
+        if _mapping(self._source) is not None:  # its pages count as resident until they are dropped
+            block = block.copy(order="K")
+            _advise(self._source, "MADV_DONTNEED")
+        return block if self.has_chains else block[None]
 
 
 def _as_source(given: Any) -> Any:
@@ -190,7 +195,7 @@ def _mapping(array: Any) -> mmap.mmap | None:
     return None
 
 
-def _release_pages(array: Any) -> None:
+def _advise(array: Any, advice: str) -> None:
     mapping = _mapping(array)
-    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
-        mapping.madvise(mmap.MADV_DONTNEED)
+    if mapping is not None and hasattr(mmap, advice):
+        mapping.madvise(getattr(mmap, advice))
