@@ -136,10 +136,11 @@ def test_a_large_array_is_spot_checked(where):
 
 def test_a_mapped_file_is_spot_checked_a_few_pages_at_a_time(tmp_path, monkeypatch):
     mapped = np.memmap(tmp_path / "loglik", float, "w+", shape=(4, 1000, 100))
-    releases = []
-    monkeypatch.setattr("modelcrit.analysis.stored._release_pages", releases.append)
+    advice = []
+    monkeypatch.setattr("modelcrit.analysis.stored._advise", lambda _, word: advice.append(word))
     fit = mc.BayesianAnalysis.from_loglik(mapped)
-    assert len(releases) >= 5000 / 16
+    assert advice.count("MADV_DONTNEED") >= 5000 / 16
+    assert (advice[0], advice[-1]) == ("MADV_RANDOM", "MADV_NORMAL")
     mapped[3, 992] -= 1
     with pytest.raises(mc.InputError, match="array changed"):
         fit.looic  # noqa: B018
