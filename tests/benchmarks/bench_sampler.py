@@ -8,11 +8,11 @@ import time
 
 import emcee
 import numpy as np
-from harness import Row, main, seconds
 from scipy import stats
 
 import modelcrit as mc
 from modelcrit.inference.convergence import diagnose
+from tests.benchmarks.harness import Row, main, seconds
 
 PRIOR_SD = 10
 
