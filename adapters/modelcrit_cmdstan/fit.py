@@ -17,6 +17,9 @@ from modelcrit_cmdstan.program import check_has_terms
 from modelcrit_cmdstan.refit import Names
 from modelcrit_cmdstan.sampler import settings_of
 
+# The analysis holds the terms for as long as it lives, so by default large ones go to the disk.
+HELD_BYTES = 2**27
+
 
 def from_cmdstan(
     fit: Any,
@@ -92,7 +95,8 @@ class _Reader:
         if not set(self.log_lik) <= set(output.variables):
             return sampled.read(kept, cores=cores), None
         terms = positions(output.variables, self.log_lik)
-        store = mc.LoglikStore((*output.shape, len(terms)), self.keywords.get("memory_limit"))
+        limit = self.keywords.get("memory_limit")
+        store = mc.LoglikStore((*output.shape, len(terms)), HELD_BYTES if limit is None else limit)
         if sampled is output:
             return output.read(kept, terms, store, cores), store
         output.read(kept[:0], terms, store, cores)

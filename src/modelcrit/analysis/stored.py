@@ -94,7 +94,11 @@ class StoredLoglik:
         chains, draws, n = self.shape
         width = max(1, memory.block_terms(limit) // (chains * draws))
         chunk = _chunk_shape(self._source, self.shape)
-        if _mapping(self._source) is not None and self.whole(limit) is None:
+        if self.whole(limit) is not None:
+            chunk = (chains, draws, 1)
+        elif isinstance(self._source, LoglikStore):  # a tile at a time needs no copy
+            width = min(width, chunk[2])
+        elif _mapping(self._source) is not None:
             # A file that lies draw by draw would be read from the disk again for each block.
             by_draws = abs(self._source.strides[-1]) < abs(self._source.strides[-2])
             chunk = (1, 1, n) if by_draws else chunk
