@@ -13,13 +13,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, RED, GREEN, PINK, SKY = (
+BLUE, ORANGE, RED, GREEN, PINK = (
     "#0072B2",
     "#E69F00",
     "#D55E00",
     "#009E73",
     "#CC79A7",
-    "#56B4E9",
 )
 GREY = "#888888"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
