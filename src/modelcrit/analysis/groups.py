@@ -24,9 +24,11 @@ def number_groups(labels: Any, n: int | None, what: str = "group") -> tuple[IntA
     blank = np.isin(names, np.array(["", "nan", "None", "<NA>", "NaT", "--"], dtype=names.dtype))
     if np.ma.is_masked(labels):
         blank |= np.ma.getmaskarray(labels)
-    for unit in np.flatnonzero(blank):
-        if not isinstance(np.asarray(labels, dtype=object)[unit], str) or not names[unit]:
-            raise InputError(f"The {what} of unit {unit} is missing. Give every unit a {what}.")
+    if blank.any():
+        given = np.asarray(labels, dtype=object)  # the text "None" is a label like any other
+        for unit in np.flatnonzero(blank):
+            if not isinstance(given[unit], str) or not names[unit]:
+                raise InputError(f"The {what} of unit {unit} is missing. Give every unit a {what}.")
     distinct, first, group = np.unique(names, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return np.argsort(order)[group], distinct[order]
