@@ -20,7 +20,7 @@ from modelcrit.errors import InputError, listing, quietly, warn
 from modelcrit.inference.model_objective import objective_of
 from modelcrit.inference.optimise import Status, find_maximum
 from modelcrit.inference.optimiser.profile import UNCUT, ProfileLimits, profile_limits
-from modelcrit.inference.point_estimate import PointEstimate, describe, named
+from modelcrit.inference.point_estimate import PointEstimate, describe
 from modelcrit.loglik.new_data import matched, new_data
 from modelcrit.loglik.repeats import repeated
 from modelcrit.methods.held_out import HeldOutScore, held_out_score
@@ -162,7 +162,7 @@ class Optimum(Analysis):
         if kind not in ("wald", "profile"):
             raise InputError(f"There is no method {method!r}. Choose 'wald' or 'profile'.")
         _check_names(layout, [parameters] if isinstance(parameters, str) else parameters or ())
-        rows = np.flatnonzero(named(layout, layout.names if parameters is None else parameters))
+        rows = np.flatnonzero(layout.named(layout.names if parameters is None else parameters))
         doubts: list[str] = []
         if kind == "wald":
             z = NormalDist().inv_cdf((1 + level) / 2)
@@ -376,7 +376,7 @@ def _checked_start(layout: Layout, start: Any) -> Array:
     theta, by_name = np.full(layout.size, np.nan), hasattr(start, "items")
     if by_name:
         _check_names(layout, start.keys())
-    parts = [(named(layout, k), v) for k, v in start.items()] if by_name else [(theta != 0, start)]
+    parts = [(layout.named(k), v) for k, v in start.items()] if by_name else [(theta != 0, start)]
     for where, given in parts:
         try:
             values = np.ravel(np.asarray(given, dtype=float))

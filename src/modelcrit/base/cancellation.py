@@ -17,5 +17,6 @@ def run_obeying[T](stop: threading.Event, function: Callable[..., T], *args: Any
 
 
 def stop_if_cancelled() -> None:
-    if any(stop.is_set() for stop in _stops.get()):
-        raise CancelledError
+    for stop in _stops.get():
+        if stop.is_set():
+            raise CancelledError

@@ -149,7 +149,7 @@ class DistributionModel(IModel):
 
     def _varying_terms(self, thetas: Array) -> Array:
         assert self.regression is not None
-        valid = self._layout.contains(thetas) & np.isfinite(thetas).all(axis=1)
+        valid = self._layout.contains(thetas)
         if not valid.all():
             terms = np.full((len(thetas), len(self.observations)), -np.inf)
             terms[valid] = self._varying_terms(thetas[valid])

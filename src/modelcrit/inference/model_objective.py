@@ -23,7 +23,7 @@ def objective_of(density: Density) -> Objective:
     by_bounds = isinstance(density.transform, BoundsTransform)
 
     def coordinates_of(values: Array) -> Array:
-        return density.transform.to_free(np.outer(values, np.ones(layout.size)))
+        return density.transform.to_free(values[:, None].repeat(layout.size, axis=1))
 
     @cache
     def elements() -> dict[int, int]:
@@ -52,7 +52,7 @@ def objective_of(density: Density) -> Objective:
         coordinates_of=coordinates_of if by_bounds else None,
         ranges=ranges,
         scanned=scanned,
-        expected_on_edge=np.isin(layout.names, evaluator.guarantees.on_bound),
+        expected_on_edge=layout.named(evaluator.guarantees.on_bound),
         refusal=partial(_nowhere_finite, density),
     )
 

@@ -1,7 +1,5 @@
 """A maximum in natural units: the estimate, its covariance, and what is wrong with it, in words."""
 
-from collections.abc import Sequence
-
 import attrs
 import numpy as np
 
@@ -19,7 +17,6 @@ from modelcrit.inference.optimiser.probes import (
     limit,
 )
 from modelcrit.model.density import Density
-from modelcrit.model.parameter import Layout
 
 
 @attrs.frozen(eq=False)
@@ -81,7 +78,7 @@ def describe(density: Density, maximum: Maximum) -> PointEstimate:
             "only bound the distribution. Add an observed value, or use a proper prior."
         )
     elif maximum.peak.findings:
-        expected = named(evaluator.layout, evaluator.guarantees.on_bound)
+        expected = evaluator.layout.named(evaluator.guarantees.on_bound)
         for cause in (Cause.BOUND, Cause.EDGE):
             involved[cause] &= ~expected
         for cause, which in involved.items():
@@ -119,15 +116,6 @@ def _involved(
     if finding.cause is Cause.RUNAWAY and (moved & np.isinf(ends)).any():
         moved &= np.isinf(ends) | objective.logarithmic.all()
     return moved, np.where(np.abs(ends) < 1e-100, 0, ends)
-
-
-def named(layout: Layout, names: Sequence[str]) -> BoolArray:
-    """Each element that is named, by itself or with its whole array."""
-    wanted = [names] if isinstance(names, str) else list(names)
-    chosen = np.isin(layout.names, wanted)
-    for name in set(wanted) & set(layout.slices):
-        chosen[layout.slices[name]] = True
-    return chosen
 
 
 def _censored_one_way(density: Density) -> bool:

@@ -28,12 +28,12 @@ class Density:
         self.n_free = self.transform.n_free
         self.last_error: Exception | None = None
 
+    @np.errstate(all="ignore")
     def __call__(self, free: Array) -> Array:
         """(m, n_free) to (m,). A value may be -inf, +inf or NaN."""
-        with np.errstate(all="ignore"):
-            total = self.at_natural(self.transform.to_natural(free))
-            if self.jacobian:
-                total = np.where(total == -np.inf, total, total + self.transform.log_jacobian(free))
+        total = self.at_natural(self.transform.to_natural(free))
+        if self.jacobian:
+            total = np.where(total == -np.inf, total, total + self.transform.log_jacobian(free))
         return total
 
     def terms(self, free: Array) -> Array:
@@ -62,13 +62,15 @@ class Density:
         if self.prior and self.evaluator.abilities.log_joint is not None:
             return self._guarded(lambda rows: self.evaluator.log_joint(rows, self.held_out), thetas)
         total = self.log_prior(thetas)
-        if (valid := total > -np.inf).any():
+        if (valid := total > -np.inf).all():
+            return total + self._guarded(self._data_loglik, thetas)
+        if valid.any():
             total[valid] += self._guarded(self._data_loglik, thetas[valid])
         return total
 
     def log_prior(self, thetas: Array) -> Array:
         """(m, p) to (m,): -inf outside the bounds, and 0 within them if the prior is left out."""
-        valid = np.isfinite(thetas).all(axis=1) & self.evaluator.layout.contains(thetas)
+        valid = self.evaluator.layout.contains(thetas)
         total = np.where(valid, 0.0, -np.inf)
         if self.prior and valid.any():
             total[valid] = self._guarded(self.evaluator.log_prior, thetas[valid])

@@ -154,7 +154,15 @@ class Evaluator:
             )
         # A model's gradient is in the coordinates of its declared bounds.
         narrow = self.abilities.log_prior is None and self.abilities.gradient is None
-        return BoundsTransform(self.layout, within_prior and narrow)
+        return self._within_priors if within_prior and narrow else self._within_bounds
+
+    @cached_property
+    def _within_bounds(self) -> BoundsTransform:
+        return BoundsTransform(self.layout)
+
+    @cached_property
+    def _within_priors(self) -> BoundsTransform:
+        return BoundsTransform(self.layout, within_prior=True)
 
     @cached_property
     def guarantees(self) -> Guarantees:
@@ -351,7 +359,7 @@ class Evaluator:
         """`log_prior` plus `data_loglik` in one call, for a model that has `log_joint`."""
         assert self.abilities.log_joint is not None
         total = np.full(len(thetas), -np.inf)
-        inside = np.isfinite(thetas).all(axis=1) & self.layout.contains(thetas)
+        inside = self.layout.contains(thetas)
         if inside.any():
             with self.lock:
                 total[inside] = self.abilities.log_joint(thetas[inside], held_out)
@@ -402,22 +410,22 @@ class Evaluator:
         wanted = (self.vectorized and self.abilities.batch_size) or BATCH_TERMS // self._n_terms
         return int(max(1, min(wanted, most_terms // self._n_terms)))
 
+    @np.errstate(all="ignore")
     def _evaluate(self, thetas: Array) -> Array:
         function = self.model.pointwise_data_loglik
-        with np.errstate(all="ignore"):
-            if self.joint:
-                terms = self.joint.conditionals(thetas, self.n_units)
-                self._n_terms = terms.shape[1]
-            elif self.vectorized:
-                terms = self._checked(self._call_on_batch(thetas), (len(thetas),))
-            else:
-                first = self._checked(function(thetas[0]), ())
-                terms = first[None]
-                if len(thetas) > 1:
-                    terms = np.empty((len(thetas), len(first)))
-                    terms[0] = first
-                    for row in range(1, len(thetas)):
-                        terms[row] = self._checked(function(thetas[row]), ())
+        if self.joint:
+            terms = self.joint.conditionals(thetas, self.n_units)
+            self._n_terms = terms.shape[1]
+        elif self.vectorized:
+            terms = self._checked(self._call_on_batch(thetas), (len(thetas),))
+        else:
+            first = self._checked(function(thetas[0]), ())
+            terms = first[None]
+            if len(thetas) > 1:
+                terms = np.empty((len(thetas), len(first)))
+                terms[0] = first
+                for row in range(1, len(thetas)):
+                    terms[row] = self._checked(function(thetas[row]), ())
         if self.observations is not None and self.observations.log_jacobian is not None:
             return terms + self.observations.log_jacobian
         return terms

@@ -1,9 +1,11 @@
 """Parameters, and how they lie in the flat vector `theta`."""
 
 import math
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import attrs
@@ -15,6 +17,7 @@ from modelcrit.base.distribution_objects import quantiles
 from modelcrit.errors import InputError, listing
 from modelcrit.model.prior_density import is_from_scipy, log_density_of, log_mass_within
 
+LARGEST = sys.float_info.max
 # SciPy's laws on a simplex or a cone. They take several points along the last axis, not the first.
 _CONSTRAINED = ("dirichlet_frozen", "wishart_frozen", "invwishart_frozen")
 
@@ -110,7 +113,10 @@ class Parameter:
 
     def _spread(self, value: ArrayLike, what: str) -> Array:
         try:
-            return np.broadcast_to(np.asarray(value, dtype=float), self.shape).ravel()
+            values = np.asarray(value, dtype=float)
+            if not values.ndim:  # the usual case, for which broadcast_to is slow
+                return values.repeat(self.size)
+            return np.broadcast_to(values, self.shape).ravel()
         except TypeError, ValueError:
             raise InputError(
                 f"Parameter {self.name!r} has shape {self.shape}, which its {what} ({value!r}) "
@@ -219,16 +225,20 @@ class Layout:
         if repeated:
             raise InputError(f"More than one parameter is named {listing(repeated)}. Rename one.")
         self.parameters = tuple(parameters)
-        ends = np.cumsum([0, *(p.size for p in parameters)]).tolist()
+        ends = list(accumulate((p.size for p in parameters), initial=0))
         self.slices = {p.name: slice(ends[i], ends[i + 1]) for i, p in enumerate(parameters)}
         self.size: int = ends[-1]
         self.names = tuple(name for p in parameters for name in p.names)
-        self.lower, self.upper = self.bounds()
+        self.lower, self.upper = self._joined_bounds(within_prior=False)
+        self._least, self._most = np.fmax(self.lower, -LARGEST), np.fmin(self.upper, LARGEST)
         self.fixed_values = _join([p.flat("fixed") for p in parameters])
         self.free: BoolArray = np.isnan(self.fixed_values)
         self.discrete: BoolArray = _join([np.full(p.size, p.discrete) for p in parameters]) > 0
 
     def bounds(self, within_prior: bool = False) -> tuple[Array, Array]:
+        return self._joined_bounds(True) if within_prior else (self.lower, self.upper)
+
+    def _joined_bounds(self, within_prior: bool) -> tuple[Array, Array]:
         pairs = [p.bounds(within_prior) for p in self.parameters]
         return _join([low for low, _ in pairs]), _join([high for _, high in pairs])
 
@@ -237,7 +247,16 @@ class Layout:
         return np.where(self.free, _join([p.guess() for p in self.parameters]), self.fixed_values)
 
     def contains(self, theta: Array) -> BoolArray:
-        return np.asarray(((self.lower <= theta) & (theta <= self.upper)).all(axis=-1))
+        """Whether each row is finite and within the bounds."""
+        return np.asarray(((self._least <= theta) & (theta <= self._most)).all(axis=-1))
+
+    def named(self, names: str | Iterable[str]) -> BoolArray:
+        """Each element that is named, by itself or with its whole array."""
+        wanted = {names} if isinstance(names, str) else set(names)
+        chosen = np.array([name in wanted for name in self.names], dtype=bool)
+        for name in wanted & self.slices.keys():
+            chosen[self.slices[name]] = True
+        return chosen
 
     def log_prior(self, theta: Array) -> Array:
         """The sum of the parameters' own log priors; -inf outside the bounds."""

@@ -60,7 +60,8 @@ class ModelWatch:
             transform = self._evaluator.transform(within_prior=self._with_prior)
             start, guess = np.zeros((1, transform.n_free)), layout.guess()
             guess = np.where(np.isnan(guess), transform.to_natural(start), guess)
-            start = np.nan_to_num(transform.to_free(guess), posinf=0, neginf=0)
+            start = transform.to_free(guess)
+            start = np.where(np.isfinite(start), start, 0)
             uneven = 0.5 + np.arange(1, transform.n_free + 1) * GOLDEN_RATIO % 1
             points = transform.to_natural(start + np.outer(PROBE_OFFSETS, uneven))
             return iter(np.where(layout.discrete, points.round(), points))

@@ -22,6 +22,7 @@ from modelcrit.inference.optimiser.outer_product import (
     MOST_TERMS_HELD,
     SCORE_STEP,
     outer_product,
+    score_offsets,
 )
 
 Abandon = Callable[[Point], bool]
@@ -38,6 +39,7 @@ TRUSTED_DECREMENT = 0.5  # the full step is taken with no line search
 NEAR_DECREMENT = 1e-3  # the curvature is measured precisely
 STALLED_DECREMENT = 1e-7  # converged, if rounding stops it from shrinking tenfold a step
 FINAL_DECREMENT = 1e-10  # converged: standard errors are right to about five digits
+LEAST_SKEW, SKEW_MARGIN = 0.01, 4.0  # the margin is over that of a typical model, 1 / sqrt(n)
 
 WHITENED = 5.0  # eigenvalues within this factor of 1 show that the steps were of the right size
 MOST_MISFIT = 0.02  # the change in curvature, on doubling the step, at a smooth maximum
@@ -46,6 +48,8 @@ QUARTIC_MISFIT = 3.1  # across a curved ridge the fall is quartic at worst; a ki
 
 # The costs, in calls, beyond which a Hessian at every step is too dear.
 DEAR_FOR_SCORING, DEAR_FOR_RESTART, DEAR_FOR_QUASI_NEWTON = 8, 8, 30
+RESOLVING = 0.1, 1000.0  # lengths of a basis, in standard errors, at which scores have two digits
+SETTLED_SCORES = 0.01  # a decrement, for each unit, within which the scores hardly change
 UNITS_PER_SCORE = 10  # with fewer units for each coordinate, their outer product is too noisy
 
 # A funnel has a nearly flat direction far from the top. Its locations alone are concave, and gain.
@@ -57,7 +61,8 @@ FEWEST_SPACINGS = 300  # of floating point; in a narrower peak a difference step
 # A logarithm this ill defined has nothing left to gain.
 RUNAWAY_GAIN, RUNAWAY_LOG_ERROR = 1e-4, 100.0
 SADDLE_EIGENVALUE = -1e-3  # more negative than the error of a difference
-AS_PROMISED = 0.6, 1.15  # shares of the promised gain at which no other step length is worth a call
+# Shares of the promised gain. Between them, on a parabola, no other step length would gain more.
+AS_PROMISED = 0.6, 4 / 3
 MOST_DOUBLINGS, MOST_LENGTHS_A_CALL = 30, 6
 POOR_GAIN = 0.1  # of the decrement: a fifth of what a quadratic promises
 RESTART_STEPS = 30  # of L-BFGS, in which a restart shows whether it heads for a known peak
@@ -86,7 +91,7 @@ def climb(
         )
         return known if _heads_for(point.free, point.value, known) else newton.run(point)
     if calls > DEAR_FOR_SCORING and _has_scores(objective, k):
-        point, newton.near = _by_scoring(objective, scaled(objective, point), abandon)
+        point, newton.near = _by_scoring(objective, point, abandon)
     if dear and not newton.near:
         point = _quasi_newton(objective, scaled(objective, point), 10 + k // 5, abandon)
     return newton.run(point)
@@ -136,7 +141,8 @@ class _Newton:
             point = Point(point.free, local.point.value, point.moving, local.whitened())
             target = point.free + local.newton_step
             if self._has_converged(local):
-                return Point(target, point.value, point.moving, point.basis, smooth=True)
+                height = point.value + local.decrement / 2
+                return Point(target, height, point.moving, point.basis, smooth=True)
             if self._narrows(local, point):
                 continue
             if self._is_on_curved_ridge(local):
@@ -161,7 +167,7 @@ class _Newton:
 
     def _has_converged(self, local: Curvature) -> bool:
         stalled = self.decrement / 10 < local.decrement < STALLED_DECREMENT
-        tight = local.decrement < FINAL_DECREMENT or stalled
+        tight = local.decrement < _final_decrement(self.objective, local.skew) or stalled
         return tight and _is_whitened(local) and local.misfit < MOST_MISFIT
 
     def _narrows(self, local: Curvature, point: Point) -> bool:
@@ -210,6 +216,11 @@ class _Newton:
         return ahead
 
 
+def _final_decrement(objective: Objective, skew: float) -> float:
+    """The less the curvature changes on the way to the top, the further off it can be measured."""
+    return FINAL_DECREMENT / min(max(skew, objective.n_obs**-0.5, LEAST_SKEW), 1) ** 2
+
+
 def _is_whitened(local: Curvature) -> bool:
     return bool(local.eigenvalues[0] > 1 / WHITENED and local.eigenvalues[-1] < WHITENED)
 
@@ -221,11 +232,16 @@ def _has_scores(objective: Objective, k: int) -> bool:
 
 def _by_scoring(objective: Objective, point: Point, abandon: Abandon) -> tuple[Point, bool]:
     """Steps by the outer product of scores, and whether they have all but reached the top."""
-    for _ in range(MOST_STEPS // 3):
-        if abandon(point) or (local := outer_product(objective, point)) is None:
+    for count in range(MOST_STEPS // 3):
+        if abandon(point):
             break
-        point = attrs.evolve(point, basis=local.whitened())
-        if local.decrement < len(point.moving):  # as close as the truth is to the estimate
+        local = outer_product(objective, point)
+        if not count and (local is None or not _was_resolved(point, local)):
+            local = outer_product(objective, point := scaled(objective, point))
+        if local is None:
+            break
+        point = Point(point.free, point.value, point.moving, local.whitened())
+        if local.decrement < max(len(point.moving), SETTLED_SCORES * objective.n_obs):
             return _by_secants(objective, point, local.newton_step)
         ahead = _line_search(objective, local, point)
         point, gained = ahead, ahead.value - point.value
@@ -234,23 +250,33 @@ def _by_scoring(objective: Objective, point: Point, abandon: Abandon) -> tuple[P
     return point, False
 
 
+def _was_resolved(point: Point, local: Curvature) -> bool:
+    """Whether a basis that nothing had scaled was good enough to take the scores in."""
+    errors = np.abs(point.basis).max(axis=0) / np.abs(local.point.basis).max(axis=0)
+    return bool(RESOLVING[0] < errors.min() and errors.max() < RESOLVING[1])
+
+
 def _by_secants(objective: Objective, point: Point, step: Array) -> tuple[Point, bool]:
     """Full BFGS steps from a whitened basis, which mend what the outer product has wrong."""
-    basis, inverse = point.basis, np.eye(len(point.moving))
+    basis, inverse = point.basis, (identity := np.eye(len(point.moving)))
     move = slope = np.linalg.solve(basis[point.moving], step[point.moving])
+    decrement, offsets = move @ slope, score_offsets(basis)
+    goal = _final_decrement(objective, SKEW_MARGIN / objective.n_obs**0.5) / 2
     for _ in range(MOST_STEPS // 5):
         free = point.free + basis @ move
-        values = objective(np.vstack([free, free + SCORE_STEP * basis.T]))
+        values = objective(free + offsets)
         if not (values[0] > point.value - STALLED_DECREMENT and np.isfinite(values).all()):
             break
         # With a curvature near 1, a forward difference is too low by half its step.
         change = slope - (slope := (values[1:] - values[0]) / SCORE_STEP + SCORE_STEP / 2)
         point = point.moved(free, values[0])
-        if move @ change > 0:
-            projection = np.eye(len(move)) - np.outer(move, change) / (move @ change)
-            inverse = projection @ inverse @ projection.T + np.outer(move, move) / (move @ change)
-        move = inverse @ slope
-        if move @ slope < 10 * FINAL_DECREMENT:
+        if (curvature := move @ change) > 0:
+            column = move[:, None] / curvature
+            projection = identity - column * change
+            inverse = projection @ inverse @ projection.T + column * move
+        move, before = inverse @ slope, decrement
+        decrement = move @ slope
+        if decrement**2 < before * goal:  # at this pace, one more step arrives
             return point.moved(free + basis @ move, values[0]), True
     return point, False
 
@@ -304,14 +330,16 @@ def _line_search(objective: Objective, local: Curvature, point: Point) -> Point:
         return point
     damping = np.sqrt((slope @ slope) / (newton @ newton))
     width = min(objective.points_per_call, MOST_LENGTHS_A_CALL)
-    powers = np.arange(width) - width // 2
+    powers = range(-(width // 2), width - width // 2)
     low, high, best, best_power = powers[0], powers[-1], point, None
     while True:
-        sizes = np.where(powers < 0, 3.0, 2.0)[:, None] ** powers[:, None]
-        moves = (
-            slope
-            / (positive_eigenvalues + damping * np.maximum(1 / sizes - 1, 0))
-            * np.maximum(sizes, 1)
+        moves = np.array(
+            [
+                newton * 2.0**power
+                if power >= 0
+                else slope / (positive_eigenvalues + damping * (3.0**-power - 1))
+                for power in powers
+            ]
         )
         steps = moves @ directions
         if np.abs(steps).max() > LONGEST_LOG_STEP and objective.logarithmic.any():
@@ -326,9 +354,14 @@ def _line_search(objective: Objective, local: Curvature, point: Point) -> Point:
         if best_power == 0 and AS_PROMISED[0] < gain < AS_PROMISED[1]:
             return best
         if best_power == high and high < MOST_DOUBLINGS and (high > 0 or gain > 1):
-            powers = high + 1 + np.arange(width)
-        elif best_power in (None, low) and low > -MOST_DOUBLINGS and slope @ moves[0] > 1e-11:
-            powers = low - width + np.arange(width)
+            powers = range(high + 1, high + 1 + width)
+        elif (
+            best_power in (None, low)
+            and gain < 1
+            and low > -MOST_DOUBLINGS
+            and slope @ moves[0] > 1e-11
+        ):
+            powers = range(low - width, low)
         else:
             return best
         low, high = min(low, powers[0]), max(high, powers[-1])

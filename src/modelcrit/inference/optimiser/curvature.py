@@ -32,6 +32,7 @@ class Curvature:
         eigenvalues, axes: The eigenvalues, ascending, and eigenvectors of minus the Hessian.
         misfit: The largest relative change in curvature when the step is doubled; inf if unknown.
         blocked: Whether a step met the edge of the support before it met any curvature.
+        skew: The largest third derivative along the basis; inf if unknown.
     """
 
     point: Point
@@ -40,6 +41,7 @@ class Curvature:
     axes: Array
     misfit: float
     blocked: bool
+    skew: float = np.inf
 
     @cached_property
     def positive_eigenvalues(self) -> Array:
@@ -57,7 +59,7 @@ class Curvature:
         rest = Point(point.free, point.value, point.moving[~held], basis)
         return Curvature(rest, self.slope @ within @ axes, eigenvalues, axes, np.inf, self.blocked)
 
-    @property
+    @cached_property
     def decrement(self) -> float:
         """Twice the gain that a Newton step promises: the squared distance to the top."""
         return float(self.slope @ (self.slope / self.positive_eigenvalues))
@@ -108,7 +110,7 @@ def measure(
         rises = np.hstack([rises, both_ways(objective, centre, np.concatenate(rest)) - value])
 
     falls, slope = -(rises[0] + rises[1]), (rises[0] - rises[1]) / 2
-    diagonal, gradient, misfit = falls[:k], slope[:k], np.inf
+    diagonal, gradient, misfit, skew = falls[:k], slope[:k], np.inf, np.inf
     hessian = _from_gradients(objective, centre, steps) if by_gradient else np.empty((k, k))
     if not by_gradient:
         crossed = (falls[len(falls) - len(first) :] - diagonal[first] - diagonal[second]) / 2
@@ -117,6 +119,7 @@ def measure(
         excess = falls[k : 2 * k] / 4 - diagonal
         misfit = float(np.abs(excess / diagonal).max())
         if misfit < EXTRAPOLATED_MISFIT:  # Richardson's extrapolation
+            skew = float(np.abs(slope[k : 2 * k] - 2 * gradient).max()) / width**3
             diagonal, gradient = diagonal - excess / 3, (8 * gradient - slope[k : 2 * k]) / 6
             if by_gradient and np.abs(hessian.diagonal() - diagonal).max() > width**2 / 10:
                 objective.gradient = None  # it is not the gradient of these values
@@ -126,7 +129,7 @@ def measure(
         hessian[~usable], gradient[~np.isfinite(gradient)], misfit = 0, 0, np.inf
     eigenvalues, axes = np.linalg.eigh(hessian / width**2)
     here = Point(centre, value, point.moving, steps.T / width)
-    return Curvature(here, gradient @ axes / width, eigenvalues, axes, misfit, blocked)
+    return Curvature(here, gradient @ axes / width, eigenvalues, axes, misfit, blocked, skew)
 
 
 def scaled(objective: Objective, point: Point) -> Point:

@@ -16,6 +16,7 @@ from modelcrit.inference.optimiser.outer_product import MOST_TERMS_HELD, climb_t
 
 # Telling which coordinates are rugged.
 NEAR_OFFSETS = np.array([-9.0, -3, 0, 3, 9])  # in standard errors of a single unit
+NEAR_GAPS = np.diff(NEAR_OFFSETS)
 FURTHEST_NEAR_LOG = 3.0
 FAR_LEVELS = np.array([0.01, 0.09, 0.23, 0.41, 0.6, 0.78, 0.92, 0.99])  # uneven, against aliasing
 LEAST_COSINE = 0.5  # between successive changes: near 1 if regular, and 0 or less if rugged
@@ -63,7 +64,7 @@ def rugged_coordinates(objective: Objective, centre: Point) -> tuple[IntArray, b
     axes = axes * math.sqrt(objective.n_units)
     logs = NEAR_OFFSETS[-1] * np.abs(axes * objective.logarithmic).max(axis=1, keepdims=True)
     axes /= np.maximum(logs / FURTHEST_NEAR_LOG, 1)
-    lines = [centre.free + np.outer(NEAR_OFFSETS[NEAR_OFFSETS != 0], axis) for axis in axes]
+    lines = list(centre.free + NEAR_OFFSETS[NEAR_OFFSETS != 0, None] * axes[:, None])
     owners = [*scanned.tolist(), -1, -1][: len(axes)]
     before = [int((NEAR_OFFSETS < 0).sum())] * len(axes)
     for j, quantiles in objective.ranges().items():
@@ -107,13 +108,13 @@ def _is_rugged(values: Array, terms: Array, centre: int) -> bool:
 
 def _steepens(values: Array) -> bool:
     """Whether a near line falls ever faster both ways, as any log-concave density does."""
-    slopes = np.diff(values) / np.diff(NEAR_OFFSETS)
+    slopes = (values[1:] - values[:-1]) / NEAR_GAPS
     return bool(slopes[0] > STEEPENING * slopes[1] > 0 > STEEPENING * slopes[2] > slopes[3])
 
 
 def _is_heavy_tailed(mean_terms: Array) -> bool:
     """Whether a near line falls little, and ever more slowly, as if each unit had a peak of its own."""
-    slopes = np.diff(mean_terms) / np.diff(NEAR_OFFSETS)
+    slopes = np.diff(mean_terms) / NEAR_GAPS
     shallow = (mean_terms.max() - mean_terms[[0, -1]] < HEAVY_TAIL_FALL).all()
     return bool(shallow and np.diff(slopes).max() > SECOND_RISE)
 

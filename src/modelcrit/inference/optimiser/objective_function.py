@@ -129,7 +129,7 @@ class Point:
     @property
     def held(self) -> IntArray:
         """The coordinates that are not moving."""
-        return np.delete(np.arange(len(self.free)), self.moving)
+        return np.flatnonzero(np.bincount(self.moving, minlength=len(self.free)) == 0)
 
     def moved(self, free: Array, value: float) -> Point:
         return Point(free, float(value), self.moving, self.basis)

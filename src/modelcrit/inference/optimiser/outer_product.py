@@ -17,9 +17,16 @@ SINGULAR_EIGENVALUE = 1e-9  # of the scores' correlations; a smaller one may be 
 LONGEST_LOG_STEP = 4.0  # further out lie plateaus and noise
 
 
+def score_offsets(basis: Array) -> Array:
+    """No step, and then a short one along each column."""
+    offsets = np.zeros((basis.shape[1] + 1, len(basis)))
+    offsets[1:] = SCORE_STEP * basis.T
+    return offsets
+
+
 def outer_product(objective: Objective, point: Point) -> Curvature | None:
     """A quadratic model from the scores, or None if they are not finite or not independent."""
-    terms = objective.by_unit(np.vstack([point.free, point.free + SCORE_STEP * point.basis.T]))
+    terms = objective.by_unit(point.free + score_offsets(point.basis))
     scores = terms[1:]
     scores -= terms[0]
     roots = _by_root_count(objective, scores)
@@ -27,7 +34,7 @@ def outer_product(objective: Objective, point: Point) -> Curvature | None:
     sizes = np.sqrt(information.diagonal())
     if not (np.isfinite(information).all() and sizes.all()):
         return None
-    eigenvalues, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
+    eigenvalues, axes = np.linalg.eigh(information / sizes / sizes[:, None])
     if eigenvalues[0] < SINGULAR_EIGENVALUE:
         return None
     slope = scores.sum(axis=1) / SCORE_STEP / sizes @ axes
@@ -63,7 +70,7 @@ def climb_together(
 
 
 def _scoring_moves(objective: Objective, points: Array, basis: Array) -> Array:
-    offsets = np.vstack([np.zeros(len(basis)), SCORE_STEP * basis.T])
+    offsets = score_offsets(basis)
     terms = objective.by_unit(np.concatenate(points[:, None] + offsets))
     terms = terms.reshape(len(points), len(offsets), -1)
     scores = (terms[:, 1:] - terms[:, :1]) / SCORE_STEP

@@ -5,6 +5,7 @@ still and the search goes on with the others, until those are at a maximum of th
 """
 
 from enum import Enum
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -70,7 +71,7 @@ class Peak:
     def found(self, *causes: Cause) -> bool:
         return any(finding.cause in causes for finding in self.findings)
 
-    @property
+    @cached_property
     def status(self) -> Status:
         return next((s for cause, s in _STATUSES.items() if self.found(cause)), Status.REGULAR)
 
@@ -299,6 +300,8 @@ def _on_ridge(objective: Objective, point: Point, axes: Reach) -> Outcome:
 def _edge_slants(objective: Objective, point: Point, held: tuple[Finding, ...]) -> bool:
     """Whether an edge moves with other coordinates, so that holding one still is not enough."""
     edges = [finding for finding in held if finding.cause is Cause.EDGE]
+    if not edges:
+        return False
     steps = np.vstack([point.basis.T, *(edge.direction for edge in edges)]) / 10
     for i, edge in enumerate(edges):
         others = np.delete(steps, len(point.moving) + i, axis=0)
