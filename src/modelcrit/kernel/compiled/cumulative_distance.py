@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from modelcrit.kernel.compiled.jit import entry, inner
+from modelcrit.kernel.compiled.jit import entry, inlined
 
 # Below this relative change, two terms of the series are right to 1e-8, and logarithms would cancel.
 _SMALL = 0.02
 
 
-@inner
+@inlined
 def _divergence(p: float, excess: float) -> float:
     """p log(p / r) + q log(q / r), where q is p + excess and r their mean."""
     q, middle = p + excess, p + excess / 2

@@ -7,24 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
-from numba.core.compiler import Compiler
+
+from modelcrit.kernel.compiled.whole_program import WholeProgramCompiler
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("modelcrit's inner loops exist only compiled: unset NUMBA_DISABLE_JIT.")
-
-
-class _BriskCompiler(Compiler):  # type: ignore[misc]
-    """Spares LLVM the search for vectors, since the lanes are written out."""
-
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        # Numba holds its global lock meanwhile, so no other compilation sees these settings.
-        config = numba.config
-        settings = config.OPT, config.LOOP_VECTORIZE
-        config.OPT, config.LOOP_VECTORIZE = type(config.OPT)(2), False
-        try:
-            return super().compile_extra(function)
-        finally:
-            config.OPT, config.LOOP_VECTORIZE = settings
 
 
 # Callers supply every buffer, so no reference counts are needed. Division by zero gives inf or NaN.
@@ -32,7 +19,7 @@ _OPTIONS = {
     "error_model": "numpy",
     "_nrt": False,
     "no_cfunc_wrapper": True,
-    "pipeline_class": _BriskCompiler,
+    "pipeline_class": WholeProgramCompiler,
 }
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _REVISION = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
