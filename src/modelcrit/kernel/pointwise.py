@@ -142,7 +142,7 @@ def pointwise_terms(
             for start in range(first, min(first + span, n_units), height):
                 units = records[start : start + height]
                 tiles.fill_tile(tile, loglik[:, :, start : start + height])
-                width = unit_terms.scan_units(tile, units, sums, scratch, chains)
+                width = unit_terms.scan_units(tile, units, sums, scratch[0], chains)
                 if width < 0:
                     values = tile[~width, :size]
                     at = int(np.isfinite(values).argmin())

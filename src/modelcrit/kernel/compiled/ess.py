@@ -11,6 +11,7 @@ from modelcrit.kernel.compiled.fourier import Spectrum, all_lags, spectrum_works
 from modelcrit.kernel.compiled.jit import inner
 from modelcrit.kernel.compiled.lanes import WIDTH, load, minimum, repeat, store, total
 
+_MARGIN = WIDTH  # zeros before each half chain
 _DIRECT_LAGS = 64  # beyond these, one Fourier transform is cheaper than going lag by lag
 
 
@@ -19,7 +20,7 @@ class ChainWorkspace(NamedTuple):
 
     n_chains: int
     length: int
-    centred: Array  # a row per half chain, followed by zeros
+    centred: Array  # a row per half chain, with zeros on both sides
     products: Array  # per lag, the sum of lagged products
     spectrum: Spectrum
 
@@ -27,7 +28,7 @@ class ChainWorkspace(NamedTuple):
 def chain_workspace(n_chains: int, length: int) -> ChainWorkspace:
     """Room for `effective_size` to work on chains of this shape."""
     half = length // 2
-    centred = zeros(2 * n_chains, padded(half) + _DIRECT_LAGS)
+    centred = zeros(2 * n_chains, _MARGIN + padded(half) + _DIRECT_LAGS)
     products = zeros(half + _DIRECT_LAGS)
     return ChainWorkspace(n_chains, length, centred, products, spectrum_workspace(half))
 
@@ -48,11 +49,11 @@ def centre_halves(values: Array, chains: ChainWorkspace) -> float:
         for i in range(whole, half):
             mean += values[start + i] - origin
         mean /= half
-        level, target = origin + mean, row * centred.shape[1]
+        level, target = origin + mean, row * centred.shape[1] + _MARGIN
         for i in range(0, whole, WIDTH):
             store(centred, target + i, load(values, start + i) - level)
         for i in range(whole, half):
-            centred[row, i] = values[start + i] - level
+            centred[row, _MARGIN + i] = values[start + i] - level
         step = mean - grand_mean
         grand_mean += step / (row + 1)
         spread += step * (mean - grand_mean)
@@ -65,13 +66,15 @@ def four_lags(chains: ChainWorkspace, lag: int) -> None:
     centred, products = chains.centred, chains.products
     first = second = third = fourth = repeat(0.0)
     for row in range(len(centred)):
-        start = row * centred.shape[1]
+        start = row * centred.shape[1] + _MARGIN
         for i in range(start, start + chains.length // 2 - lag, WIDTH):
-            here = load(centred, i)
-            first += here * load(centred, i + lag)
-            second += here * load(centred, i + lag + 1)
-            third += here * load(centred, i + lag + 2)
-            fourth += here * load(centred, i + lag + 3)
+            # Two early values times two late ones: most loads are then aligned.
+            here, before = load(centred, i), load(centred, i - 1)
+            near, far = load(centred, i + lag), load(centred, i + lag + 2)
+            first += here * near
+            second += before * near
+            third += here * far
+            fourth += before * far
     products[lag], products[lag + 1] = total(first), total(second)
     products[lag + 2], products[lag + 3] = total(third), total(fourth)
 
@@ -90,7 +93,7 @@ def effective_size(values: Array, chains: ChainWorkspace) -> float:
     while True:  # Geyer's initial monotone sequence of sums of two autocorrelations
         if lag == known:
             if lag >= _DIRECT_LAGS or even > math.exp(-4 * lag / _DIRECT_LAGS):  # or will be
-                all_lags(chains.centred, half, chains.spectrum, products)
+                all_lags(chains.centred, _MARGIN, half, chains.spectrum, products)
                 known = intp(half)
             else:
                 four_lags(chains, lag)

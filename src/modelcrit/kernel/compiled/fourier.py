@@ -61,8 +61,8 @@ def _transform(signal: Array, size: int, circle: Array) -> None:
 
 
 @inner
-def all_lags(series: Array, length: int, spectrum: Spectrum, products: Array) -> None:
-    """For each lag, sum the lagged products of the first `length` values of every row.
+def all_lags(series: Array, first: int, length: int, spectrum: Spectrum, products: Array) -> None:
+    """For each lag, sum the lagged products of `length` values of every row, from `first`.
 
     Two real rows ride in one complex series: the real part of its products is the sum of theirs.
     """
@@ -73,7 +73,7 @@ def all_lags(series: Array, length: int, spectrum: Spectrum, products: Array) ->
             store(signal, i * WIDTH, repeat(0.0))
         for lane in range(minimum(WIDTH, len(series) - group)):
             for i in range(length):
-                signal[i * WIDTH + lane] = series[group + lane, i]
+                signal[i * WIDTH + lane] = series[group + lane, first + i]
         _transform(signal, size, circle)
         for i in range(size):
             amplitudes = load(signal, i * WIDTH)

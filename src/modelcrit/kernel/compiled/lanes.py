@@ -16,6 +16,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 WIDTH = 8
+SMALL = math.log(2) / 2
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTEGERS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(_INT64, WIDTH)
 _FUSE = ("contract",)  # a * b + c may be one instruction
@@ -210,6 +211,11 @@ def _cosh(builder: Any, x: Any) -> Any:
     return _polynomial(builder, builder.fmul(x, x), _EXP_SERIES[0::2])
 
 
+def _coshm1(builder: Any, x: Any) -> Any:
+    square = builder.fmul(x, x)
+    return builder.fmul(_polynomial(builder, square, _EXP_SERIES[2::2]), square)
+
+
 def _sinh(builder: Any, x: Any) -> Any:
     odd = _polynomial(builder, builder.fmul(x, x), _EXP_SERIES[1::2])
     return builder.fmul(odd, x, flags=_FUSE)
@@ -245,7 +251,7 @@ prefetch = extending.intrinsic(_prefetch)  # (array, index): a hint, safe at any
 repeat = _unary(lambda builder, scalar: scalar)
 minimum, maximum = _choice(_minimum, "<"), _choice(_maximum, ">")
 exp, log = _unary(_exp), _unary(_log)
-small_cosh, small_sinh = _unary(_cosh), _unary(_sinh)  # within ln 2 / 2 of zero
+small_coshm1, small_sinh = _unary(_coshm1), _unary(_sinh)  # cosh - 1 and sinh, for |x| <= SMALL
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 least, greatest = _reduction(_minimum), _reduction(_maximum)
 # bit i is set where a[i] < b[i]

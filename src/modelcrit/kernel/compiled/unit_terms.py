@@ -15,6 +15,7 @@ from modelcrit.kernel.compiled.buffers import RUN
 from modelcrit.kernel.compiled.ess import ChainWorkspace, effective_size
 from modelcrit.kernel.compiled.jit import entry, inlined, inner
 from modelcrit.kernel.compiled.lanes import (
+    SMALL,
     WIDTH,
     exp,
     greatest,
@@ -25,7 +26,7 @@ from modelcrit.kernel.compiled.lanes import (
     maximum,
     minimum,
     repeat,
-    small_cosh,
+    small_coshm1,
     small_sinh,
     store,
     total,
@@ -45,10 +46,12 @@ from modelcrit.kernel.tail_fit import FLAT_RANGE
 RECORD = np.dtype(
     [(name, float) for name in ("lppd", "p_waic", "elpd_loo", "pareto_k", "r_eff", "ess", "mcse")]
     + [("tail_fit", np.int8), ("n_lowest", np.intp)]
-    + [(name, float) for name in ("body_top", "body_sum", "body_squares")],
+    + [(name, float) for name in ("body_centre", "body_sum", "body_squares")],
     align=True,
 )
-_WIDE_RANGE = 300.0  # beyond this, a ratio cannot be had as the reciprocal of a likelihood
+# Ranges of a unit's terms.
+_SUBTRACTION_RANGE = 7.0  # within it, the body's sums are all the draws' less the lowest, to 1e-12
+_WIDE_RANGE = 300.0  # beyond it, a smoothed ratio over a raw one may overflow
 
 
 @inner
@@ -94,7 +97,7 @@ def copy_lowest(
 
     The first guess suits normal and chi-squared shapes, and is relaxed until `needed` pass it.
     """
-    distance, step = -0.72 * math.log(needed / size) - 0.7, 0.125
+    distance, step = -0.72 * math.log(needed / size) - 0.63, 0.125
     while True:
         threshold = mean - distance * math.sqrt(variance) if step < 4 else math.inf
         found = 0
@@ -111,32 +114,52 @@ def copy_lowest(
 
 @inner
 def _exponentiate(
-    column: Array, size: int, low: float, high: float, mean: float, work: Array
-) -> tuple[float, float]:
-    """Fill `work` with scaled likelihoods and with ratios up to 1. Returns lppd and p_waic."""
-    likelihood, ratios = work[0], work[1]
-    narrow = high - low <= math.log(2)  # then one short series gives both exp(x) and exp(-x)
-    level = low + (high - low) / 2 if narrow else high
-    factor, sums, squares = math.exp(low - level), repeat(0.0), repeat(0.0)
+    column: Array, size: int, low: float, high: float, mean: float, likelihood: Array
+) -> tuple[float, float, float, float]:
+    """Fill `likelihood`, in any units. Returns lppd, p_waic and all the draws' `_ratio_sums`."""
+    narrow = maximum(high - mean, mean - low) <= SMALL
+    level = mean if narrow else high
+    sums = squares = first = second = repeat(0.0)
     store(column, size, repeat(mean))
-    for i in range(0, size, WIDTH):
-        deviation, x = load(column, i) - mean, load(column, i) - level
-        squares += deviation * deviation
-        if narrow:
-            even, odd = small_cosh(x), small_sinh(x)
-            scaled, ratio = even + odd, factor * (even - odd)
-        else:
-            scaled = exp(x)
-            ratio = factor / scaled
-        store(likelihood, i, scaled)
-        store(ratios, i, ratio)
-        sums += scaled
-    if high - low > _WIDE_RANGE:
+    if narrow:  # one short series gives both exp(x) - 1 and exp(-x) - 1
         for i in range(0, size, WIDTH):
-            store(ratios, i, exp(low - load(column, i)))
-    padding = -size % WIDTH
+            x = load(column, i) - mean
+            even, odd = small_coshm1(x), small_sinh(x)
+            scaled, excess = even + odd, even - odd
+            store(likelihood, i, scaled)
+            sums, squares = sums + scaled, squares + x * x
+            first, second = first + excess, second + excess * excess
+    else:
+        for i in range(0, size, WIDTH):
+            scaled = exp(load(column, i) - high)
+            store(likelihood, i, scaled)
+            sums += scaled
+        usual = math.exp(high - mean)
+        for i in range(0, size, WIDTH):
+            x, excess = load(column, i) - mean, 1.0 / load(likelihood, i) - usual
+            squares += x * x
+            first, second = first + excess, second + excess * excess
+    padding, factor = -size % WIDTH, math.exp(low - level)
     mean_scaled = (total(sums) - padding * likelihood[size - 1 + padding]) / size
-    return level + math.log(mean_scaled), total(squares) / (size - 1)
+    lppd, p_waic = level + math.log(narrow + mean_scaled), total(squares) / (size - 1)
+    return lppd, p_waic, factor * total(first), factor * factor * total(second)
+
+
+@inner
+def _ratio_sums(
+    values: Array, count: int, low: float, centre: float, floor: float
+) -> tuple[float, float]:
+    """How far the ratios lie from that of `centre`: the sum, and the sum of squares.
+
+    A value below `floor` counts as `floor`.
+    """
+    store(values, count, repeat(centre))
+    usual, first, second = math.exp(low - centre), repeat(0.0), repeat(0.0)
+    for i in range(0, count, WIDTH):
+        excess = exp(low - maximum(load(values, i), floor)) - usual
+        first += excess
+        second += excess * excess
+    return total(first), total(second)
 
 
 @entry
@@ -149,7 +172,6 @@ def scan_units(
     returns ~row instead.
     """
     size = chains.n_chains * chains.length
-    likelihood, ratios = work[0], work[1]
     width = 0
     for row in range(len(records)):
         column, unit = tile[row], records[row]
@@ -157,30 +179,30 @@ def scan_units(
         if math.isnan(mean):
             return ~row
 
-        unit["lppd"], unit["p_waic"] = _exponentiate(column, size, low, high, mean, work)
+        unit["lppd"], unit["p_waic"], first, second = _exponentiate(
+            column, size, low, high, mean, work
+        )
         if high - low <= FLAT_RANGE:
             unit["lppd"] = unit["elpd_loo"] = mean
             unit["pareto_k"], unit["r_eff"], unit["ess"], unit["mcse"] = -math.inf, 1.0, size, 0.0
             unit["tail_fit"], unit["n_lowest"] = FLAT, 0
             continue
         if math.isnan(unit["r_eff"]):
-            r_eff = effective_size(likelihood, chains) / size
+            r_eff = effective_size(work, chains) / size
             unit["r_eff"] = 1.0 if math.isnan(r_eff) else r_eff
 
         needed = tail_length(size, unit["r_eff"]) + 1
-        threshold, found = copy_lowest(column, size, needed, mean, unit["p_waic"], likelihood)
+        threshold, found = copy_lowest(column, size, needed, mean, unit["p_waic"], work)
+        if high - low < _SUBTRACTION_RANGE:
+            centre, aside = mean, _ratio_sums(work, found, low, mean, low)
+            body = first - aside[0], second - aside[1]
+        else:
+            centre, body = threshold, _ratio_sums(column, size, low, threshold, threshold)
+        unit["body_centre"] = math.exp(low - centre)
+        unit["body_sum"], unit["body_squares"] = body
         for i in range(0, found, WIDTH):
-            store(column, i, load(likelihood, i))
+            store(column, i, load(work, i))
         unit["n_lowest"], width = found, maximum(width, found)
-
-        top = math.exp(low - threshold)
-        store(ratios, size, repeat(top))
-        sums = squares = repeat(0.0)
-        for i in range(0, size, WIDTH):
-            below = minimum(load(ratios, i) - top, 0.0)
-            sums += below
-            squares += below * below
-        unit["body_top"], unit["body_sum"], unit["body_squares"] = top, total(sums), total(squares)
     for row in range(len(records)):
         pad_for_sorting(tile[row], records[row]["n_lowest"], width)
     return width
@@ -223,7 +245,7 @@ def finish_units(
             weight_sums += load(weights, i)
             gain_sums += load(gains, i)
         body, body_gain = size - found, math.exp(-shift)
-        mass = total(weight_sums) + body * unit["body_top"] + unit["body_sum"]
+        mass = total(weight_sums) + body * unit["body_centre"] + unit["body_sum"]
         gain = total(gain_sums) + body * body_gain
         for i in range(0, found, WIDTH):
             weight = load(weights, i) * (1 / mass)
@@ -231,11 +253,13 @@ def finish_units(
             squares += weight * weight
             errors += error * error
 
-        # Each weight in the body is `top` plus a deviation, whose sum and sum of squares we hold.
-        top, first = unit["body_top"] / mass, unit["body_sum"] / mass
-        second, offset = unit["body_squares"] / mass / mass, body_gain / gain - top
+        # Each weight in the body is `centre` plus a deviation, whose sum and sum of squares we hold.
+        centre, first = unit["body_centre"] / mass, unit["body_sum"] / mass
+        second, offset = unit["body_squares"] / mass / mass, body_gain / gain - centre
         variance = total(errors) + (body * offset - 2 * first) * offset + second
         unit["elpd_loo"] = low + shift + math.log(gain / mass)
-        unit["ess"] = unit["r_eff"] / (total(squares) + (body * top + 2 * first) * top + second)
+        unit["ess"] = unit["r_eff"] / (
+            total(squares) + (body * centre + 2 * first) * centre + second
+        )
         unit["mcse"] = math.sqrt(math.log1p(maximum(variance, 0.0) / unit["r_eff"]))
         unit["tail_fit"], unit["pareto_k"] = excuse_ties(outcome, k, 1 / mass, size)
