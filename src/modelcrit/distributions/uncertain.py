@@ -22,6 +22,7 @@ TOLERANCE = 1e-10
 GAUSS_TOLERANCE = 1e-8  # of the rougher rule; the error of the finer is about its 1.5th power
 CORNER_STEP = 1 / 256  # resolves a corner in a record's density to about 1e-10
 END_SCORE = 7  # the support must reach so far, which leaves out 1e-12
+FAMILY_CUTS = np.array([-8.0, -5, -2, 0, 2, 5, 8])  # in the family's normal scores
 MOST_ROUNDS = 120
 MOST_PANELS = 400  # for one parameter vector at one time; more means that only rounding is left
 NODES_AT_ONCE = 2**15
@@ -206,7 +207,12 @@ class UncertainRecords:
         ends: Values = family.range
         if family.moving:
             ends = family.law.quantile(np.array([0.0, 1]), np.array([1.0, 0]), *theta).T[:, :, None]
-        cuts = np.clip(self._cuts[owner], *ends)
+        cuts = self._cuts[owner]
+        if family.source is None:  # SciPy may have to search for each quantile
+            # A family far narrower than the record would otherwise take many rounds to find.
+            own = family.law.quantile(special.ndtr(FAMILY_CUTS), special.ndtr(-FAMILY_CUTS), *theta)
+            cuts = np.sort(np.hstack([cuts, np.fmin(np.fmax(own, cuts[:, :1]), cuts[:, -1:])]))
+        cuts = np.clip(cuts, *ends)
         mass = family.log_interval(cuts[:, :-1], cuts[:, 1:], *theta)
         height = self._record_logpdf(owner, cuts)
         least = np.nan_to_num(mass + np.minimum(height[:, :-1], height[:, 1:]), nan=-np.inf)

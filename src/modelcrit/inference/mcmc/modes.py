@@ -10,7 +10,7 @@ from modelcrit.inference.optimiser.global_search import Survey, rugged_coordinat
 from modelcrit.inference.optimiser.objective_function import Point
 
 CLIMBING_STEPS = 8
-STEP_LENGTHS = 4.0 ** np.arange(-5, 2)
+STEP_LENGTHS = 4.0 ** np.arange(-1, 2), 4.0 ** np.arange(-5, -1)  # the long ones, then the short
 MOST_MODES, MOST_FRUITLESS = 16, 3
 DISPERSION = np.array([[5], [15], [50]])  # how far out starts lie, in standard deviations
 # Shares of the budget: for the first climb, each later one, each survey, and all of them.
@@ -136,7 +136,7 @@ def _dispersed(target: Target, mode: Mode, rng: np.random.Generator) -> Array:
     linear = ~target.objective.logarithmic
     swapped[linear] = swapped[linear][::-1]
     points = np.vstack([mode.free + offsets, mode.free - offsets, flipped, swapped, natural])
-    return points[np.isfinite(points).all(axis=1)]
+    return np.unique(points[np.isfinite(points).all(axis=1)], axis=0)
 
 
 def _climb(target: Target, mode: Mode, points: Array) -> tuple[Array, Array]:
@@ -155,9 +155,23 @@ def _climb(target: Target, mode: Mode, points: Array) -> tuple[Array, Array]:
         # No step goes much further than back to the mode, however steep the slope is.
         reach = np.sqrt(shape.distances(points)[0] / ((slopes**2).sum(axis=1) + 1e-300))
         moves = (np.minimum(reach, 16)[:, None] * slopes) @ root.T
-        trials = points[:, None] + np.append(STEP_LENGTHS, 0)[:, None] * moves[:, None]
-        heights = target(trials.reshape(-1, d)).reshape(len(points), -1)
-        points, values = trials[np.arange(len(points)), heights.argmax(axis=1)], heights.max(axis=1)
+        points, values = _best_along(target, points, values, moves)
+    return points, values
+
+
+def _best_along(target: Target, starts: Array, values: Array, moves: Array) -> tuple[Array, Array]:
+    """Each point's best step. Short ones are tried only where the long ones ask for them."""
+    points, values, rows = starts.copy(), values.copy(), np.arange(len(starts))
+    for lengths in STEP_LENGTHS:
+        trials = starts[rows, None] + lengths[:, None] * moves[rows, None]
+        heights = target(np.concatenate(trials)).reshape(len(rows), -1)
+        best, better = heights.argmax(axis=1), heights.max(axis=1) > values[rows]
+        points[rows[better]], values[rows[better]] = (
+            trials[better, best[better]],
+            heights.max(axis=1)[better],
+        )
+        if not len(rows := rows[~better | (best == 0)]):
+            break
     return points, values
 
 
