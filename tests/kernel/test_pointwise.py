@@ -92,7 +92,7 @@ def test_any_shape_of_column_matches_the_definitions(shape):
 
 
 @pytest.mark.parametrize("draws", [30, 200])
-@pytest.mark.parametrize("gap", [299, 301, 500, 690])
+@pytest.mark.parametrize("gap", [0.1, 2, 4, 299, 301, 500, 690])
 @pytest.mark.parametrize("kind", ["one outlier", "even", "high outlier", "cliff in the tail"])
 def test_very_wide_columns_match_the_definitions(draws, gap, kind):
     column = np.sort(np.random.default_rng(1).normal(size=draws))
@@ -326,3 +326,13 @@ def test_one_draw_is_refused():
 
 def test_k_threshold():
     assert [k_threshold(draws) for draws in (10, 100, 4000)] == [0, 0.5, 0.7]
+
+
+@pytest.mark.parametrize("gap", [0.3, 0.4, 6.9, 7.1, 30])
+@pytest.mark.parametrize("spread", [1e-4, 1e-2])
+def test_one_dominant_ratio_costs_the_body_no_digits(gap, spread):
+    column = spread * np.random.default_rng(2).normal(size=2000)
+    column[7] = -gap
+    found = terms(column[None, :, None], 1.0)
+    ours = np.concatenate([found.elpd_loo, found.pareto_k, found.ess, found.mcse])
+    assert ours == pytest.approx(exact(column, 1), rel=1e-10, abs=1e-10)

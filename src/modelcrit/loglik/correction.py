@@ -9,7 +9,7 @@ import numpy as np
 from modelcrit.arrays import Array, IntArray
 from modelcrit.base.limits import Resources
 from modelcrit.base.logspace import log_sum_exp
-from modelcrit.kernel.pointwise import PointwiseTerms, pointwise_terms
+from modelcrit.kernel.pointwise import PointwiseTerms, k_threshold, pointwise_terms
 from modelcrit.kernel.psis import psis
 from modelcrit.kernel.tail_fit import TailFit
 from modelcrit.loglik.source import Block, Source
@@ -24,6 +24,7 @@ class Correction:
         self.log_ratios = log_ratios
         smoothed = psis(log_ratios, cores=1)
         self.log_weights, self.pareto_k = smoothed.log_weights, float(smoothed.pareto_k)
+        self.works = self.pareto_k < k_threshold(len(log_ratios))
 
     def score(
         self, source: Source, resources: Resources, units: IntArray | None = None

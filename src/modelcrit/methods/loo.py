@@ -16,7 +16,12 @@ from modelcrit.inference.convergence import approximation_doubt
 from modelcrit.kernel.pointwise import PointwiseTerms, k_threshold
 from modelcrit.kernel.tail_fit import TailFit
 from modelcrit.loglik.latent.ownership import units_with_idle_effects
-from modelcrit.methods.psis_bias import likely_bias, material_bias
+from modelcrit.methods.psis_bias import (
+    LEAST_MATERIAL_BIAS,
+    correction_bias,
+    likely_bias,
+    material_bias,
+)
 from modelcrit.posterior.edges import units_that_pin_a_scalar
 from modelcrit.posterior.findings import VOUCH
 from modelcrit.posterior.model_posterior import ModelPosterior
@@ -58,7 +63,8 @@ class LOO(PointwiseCriterion):
             and +inf where no fit was possible.
         k_threshold: The k at and above which a unit's term cannot be trusted.
         r_eff, ess: Each unit's relative efficiency and importance-sampling effective sample size.
-        pointwise_mcse, mcse: The Monte Carlo error of each unit's elpd, and of `elpd`.
+        pointwise_mcse, mcse: The Monte Carlo error of each unit's elpd, and of `elpd`. The second
+            includes the bias that a correction of approximate draws is likely to leave.
         approximation_k: The Pareto k of the correction of approximate draws, if one was made.
         certified: Whether the posterior without each unit is known, or trusted, to be proper.
         flat_units: The units whose term is the same at every draw, and which are not `unscored`.
@@ -189,14 +195,20 @@ def _with_correction(result: LOO, posterior: Posterior) -> LOO:
             f"{opening}. To correct for that, give the model, or Draws(log_joint=)."
         )
     result, k = attrs.evolve(result, approximation_k=correction.pareto_k), correction.pareto_k
-    if k < result.k_threshold:
-        return result.doubted(
-            notes=[f"{opening}, and are corrected by weights with Pareto k {k:.2f}."]
+    if not correction.works:
+        # The units' own k are high for the same reason, and no repair starts from such draws.
+        return attrs.evolve(result, doubts=general_doubts(result)).doubted(
+            f"{opening}, and too far from the posterior to be corrected: Pareto k is {k:.2f}. "
+            "Sample with MCMC."
         )
-    # The units' own k are high for the same reason, and no repair starts from such draws.
-    return attrs.evolve(result, doubts=general_doubts(result)).doubted(
-        f"{opening}, and too far from the posterior to be corrected: Pareto k is {k:.2f}. Sample with MCMC."
-    )
+    bias = correction_bias(k, result.mcse)
+    corrected = f"{opening}, and are corrected by weights with Pareto k {k:.2f}."
+    result = attrs.evolve(result, mcse=result.mcse + bias)
+    if bias > LEAST_MATERIAL_BIAS:
+        return result.doubted(
+            f"{corrected} That may leave the elpd about {bias:.1f} too high. Sample with MCMC."
+        )
+    return result.doubted(notes=[corrected])
 
 
 def stuck_units(posterior: Posterior, flat: IntArray) -> IntArray:

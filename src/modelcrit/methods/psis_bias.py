@@ -17,6 +17,9 @@ BIAS_POWER = 4
 K_RANGE = (-0.5, 1.0)  # so that no one unit sways a mean
 # Units are alike if their terms' variances are within a factor of about 2: this many half-octaves.
 PEER_BINS = 2
+# Weights that correct an approximation are common to all units, and so is the tail that they miss.
+# The total's bias is then about mcse * (k / 0.33)^2, in simulations with 1 to 30 parameters.
+CORRECTION_K_WHERE_BIAS_IS_MCSE = 0.33
 # A bias matters once it is past both of these: half a unit of elpd, which is one of LOOIC, and
 # what the Monte Carlo error allows for anyway.
 LEAST_MATERIAL_BIAS = 0.5
@@ -35,6 +38,11 @@ def likely_bias(terms: PointwiseTerms, units: BoolArray | slice = slice(None)) -
     )
     share = (np.maximum(sums / counts, 0) / K_WHERE_BIAS_IS_MCSE) ** BIAS_POWER
     return np.asarray(np.nan_to_num(terms.mcse[units], posinf=0) * share)
+
+
+def correction_bias(k: float, mcse: float) -> float:
+    """By how much a total from corrected approximate draws is likely to be too high."""
+    return mcse * (max(k, 0) / CORRECTION_K_WHERE_BIAS_IS_MCSE) ** 2
 
 
 def material_bias(mcse: float) -> float:

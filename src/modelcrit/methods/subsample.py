@@ -168,10 +168,8 @@ def subsampled_loo(
     guess[by_chance] = (moments.mean - moments.variance / 2)[by_chance]
     penalty[by_chance] = moments.variance[by_chance]
     total = difference_estimate(guess, sample, terms.elpd_loo[sample])
-    misses = (terms.elpd_loo - guess)[order[ranks]]
-    spread = float(shares @ misses**2 - (shares @ misses) ** 2)
-    variance = n * (n - len(sample)) * spread / len(sample)
-    best = total = total._replace(subsampling_se=math.sqrt(max(total.subsampling_se**2, variance)))
+    probed = _probed_error((terms.elpd_loo - guess)[order[ranks]], shares, n, len(sample))
+    best = total = total._replace(subsampling_se=max(total.subsampling_se, probed))
     if name != "moments":
         guess, penalty = _named_surrogate(posterior, name), np.zeros(n)
         total = difference_estimate(guess, sample, terms.elpd_loo[sample])
@@ -221,9 +219,16 @@ def _probes(n: int, m: int) -> tuple[IntArray, Array]:
     return (edges[:-1] + edges[1:]) // 2, np.diff(edges) / n
 
 
+def _probed_error(misses: Array, shares: Array, n: int, m: int) -> float:
+    """The subsampling error of m units in n, from the surrogate's misses at the probes."""
+    spread = float(shares @ misses**2 - (shares @ misses) ** 2)
+    return math.sqrt(max(n * (n - m) * spread / m, 0))
+
+
 def _for_all_units(moments: Expansion, examined: IntArray, exact: PointwiseTerms) -> PointwiseTerms:
     """The exact terms where they are known, and those of a normal log-likelihood elsewhere."""
     n, size = len(moments.mean), exact.draw_totals.size
+    squared_errors = exact.mcse @ exact.mcse  # they go with the variances
     columns: dict[str, Any] = {
         "lppd": moments.mean + moments.variance / 2,
         "elpd_loo": moments.mean - moments.variance / 2,
@@ -231,7 +236,7 @@ def _for_all_units(moments: Expansion, examined: IntArray, exact: PointwiseTerms
         "pareto_k": np.full(n, -np.inf),
         "r_eff": np.ones(n),
         "ess": np.full(n, float(size)),
-        "mcse": np.zeros(n),
+        "mcse": np.sqrt(moments.variance * squared_errors / (exact.p_waic.sum() or 1)),
         "tail_fit": np.where(moments.variance == 0, TailFit.FLAT, TailFit.FITTED).astype(np.int8),
     }
     for name, column in columns.items():

@@ -14,7 +14,7 @@ from modelcrit.data.draws import Draws
 from modelcrit.data.observations import Observations
 from modelcrit.errors import InputError, warn
 from modelcrit.inference.sampling import draw_posterior
-from modelcrit.kernel.pointwise import PointwiseTerms, k_threshold
+from modelcrit.kernel.pointwise import PointwiseTerms
 from modelcrit.kernel.tail_fit import TailFit
 from modelcrit.loglik.expansion import Expansion, expand
 from modelcrit.loglik.groups import GroupedModel, Grouping
@@ -28,6 +28,7 @@ from modelcrit.model.parameter import Layout
 from modelcrit.model.unscored import at_zero, unscored_units
 from modelcrit.model.watch import ModelWatch
 from modelcrit.posterior import findings, mismatch
+from modelcrit.posterior.approximation import wrong_density
 from modelcrit.posterior.edges import find_edge_units
 from modelcrit.posterior.joint_refitter import JointRefitter
 from modelcrit.posterior.posterior import Posterior
@@ -161,14 +162,17 @@ class ModelPosterior(Posterior):
             )
 
     def _miscorrected(self) -> tuple[str, ...]:
-        correction, thetas = self.correction, self.draws.flat
-        if correction is None or not correction.pareto_k < k_threshold(len(thetas)):
+        draws, correction = self.draws, self.correction
+        if correction is None or not correction.works:
             return ()
-        # Without `log_joint`, the weights aim at the model's density whatever prior it states.
-        whole_prior = self.draws.log_joint is None or self.root.evaluator.states_whole_prior
+        own_joint = draws.log_joint is None
+        # The weights then aim at the model's density, whatever prior it states.
+        whole_prior = own_joint or self.root.evaluator.states_whole_prior
         with self.working():
+            if own_joint and (doubts := wrong_density(self.evaluator, draws)):
+                return doubts
             return mismatch.after_correction(
-                self.evaluator, thetas, self.terms, correction.log_weights, whole_prior
+                self.evaluator, draws.flat, self.terms, correction.log_weights, whole_prior
             )
 
     def _masked(self) -> BoolArray:
