@@ -63,9 +63,10 @@ def check_draws(
     rounding = 1e-4 if any(x.dtype == "float32" for x in in_play) else 1e-8
     gap = None
     if stored is not None and np.isfinite(stored[rows]).all():
-        gap = _density_gap(snapshot, [x[rows] for x in draws.values()], stored[rows], rounding)
-    if gap == 0:
-        return ()
+        some = [x[rows] for x in draws.values()]
+        for stabilise in (False, True):  # the rewrites are slow, and seldom needed for a match
+            if (gap := _density_gap(snapshot, some, stored[rows], rounding, stabilise)) == 0:
+                return ()
     posterior = traces.group(trace, "posterior")
     if edited_by_bambi(posterior) and not knows_bambi:
         raise mc.InputError(
@@ -109,13 +110,15 @@ def stored_density(trace: Any, like: Any) -> Array | None:
     return stored if stored.any() else None
 
 
-def density_terms(snapshot: Snapshot) -> Callable[[Sequence[Array]], Array]:
+def density_terms(snapshot: Snapshot, stabilise: bool = True) -> Callable[[Sequence[Array]], Array]:
     """From each unknown's draws to the (draw, term) parts of the density that PyMC samples."""
     space = Space(snapshot.unknowns)
     parts = [*snapshot.logps.values(), *(u.logp for u in space.unknowns)]
     parts += [u.log_jacobian for u in space.unknowns if u.sampled_transformed]
     with PYTENSOR_LOCK:
-        program = BatchGraph([*space.values, *space.free], [total([part]) for part in parts])
+        program = BatchGraph(
+            [*space.values, *space.free], [total([part]) for part in parts], stabilise=stabilise
+        )
 
     def terms(draws: Sequence[Array]) -> Array:
         theta = _theta(draws)
@@ -125,10 +128,10 @@ def density_terms(snapshot: Snapshot) -> Callable[[Sequence[Array]], Array]:
 
 
 def _density_gap(
-    snapshot: Snapshot, draws: Sequence[Array], stored: Array, rounding: float
+    snapshot: Snapshot, draws: Sequence[Array], stored: Array, rounding: float, stabilise: bool
 ) -> float | None:
     """How far the joint log density is from the stored one: 0 if they agree, None if it is lost."""
-    density = density_terms(snapshot)
+    density = density_terms(snapshot, stabilise)
     terms = density(draws)
     with np.errstate(invalid="ignore"):
         ours = terms.sum(axis=1)
