@@ -22,16 +22,19 @@ def mapping_of(array: Any) -> mmap.mmap | None:
     return None
 
 
-def advise(array: Any, advice: str) -> None:
-    """Tells the system how the pages under this part of a mapping will be used."""
+def advise(array: Any, advice: str, by_row: bool = False) -> None:
+    """Tells the system how the pages under this part of a mapping, or under each row, will be used."""
     mapping = mapping_of(array)
-    if mapping is not None and hasattr(mmap, advice) and array.size:
-        origin = np.frombuffer(mapping, np.uint8).ctypes.data
-        low, high = (address - origin for address in byte_bounds(array))
-        if advice == "MADV_DONTNEED":
-            low, high = max(low - MAPPED_AT_ONCE, 0), high + MAPPED_AT_ONCE
-        low -= low % mmap.PAGESIZE
-        mapping.madvise(getattr(mmap, advice), low, high - low)
+    if mapping is None or not hasattr(mmap, advice) or not array.size:
+        return
+    leading = array.shape[:-1] if by_row else ()
+    origin = np.frombuffer(mapping, np.uint8).ctypes.data
+    low, high = (address - origin for address in byte_bounds(array[(0,) * len(leading)]))
+    margin = MAPPED_AT_ONCE * (advice == "MADV_DONTNEED")
+    shifts = np.tensordot(np.array(array.strides[: len(leading)], int), np.indices(leading), 1)
+    for shift in np.ravel(shifts).tolist():
+        start = max(low + shift - margin, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+        mapping.madvise(getattr(mmap, advice), start, high + shift + margin - start)
 
 
 def lies_by_draws(array: Any) -> bool:
@@ -48,8 +51,7 @@ def read_piece(array: Any, key: tuple[slice, ...]) -> Any:
     parts: list[tuple[Any, ...]] = [(...,)]
     if lies_by_draws(array) and stored.shape[-1] < array.shape[-1]:
         # Ask for all the runs at once, or each would wait for the disk, and read far beyond itself.
-        for draw in np.ndindex(stored.shape[:-1]):
-            advise(stored[draw], "MADV_WILLNEED")
+        advise(stored, "MADV_WILLNEED", by_row=True)
         draws = memory.spans(stored.shape[-2], SCATTERED_READS)
         parts = [(*chain, span) for chain in np.ndindex(stored.shape[:-2]) for span in draws]
     for part in parts:
