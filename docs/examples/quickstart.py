@@ -45,7 +45,7 @@ models = {
     "laplace": Errors(TIMES, stats.laplace),
     "student": Errors(TIMES, stats.t, 3),
 }
-fits = {name: mc.BayesianAnalysis(model, name=name, seed=2) for name, model in models.items()}
+fits = {name: mc.BayesianAnalysis(model, name=name, seed=1) for name, model in models.items()}
 
 warnings.simplefilter("ignore", mc.ReliabilityWarning)  # what is printed says the same
 

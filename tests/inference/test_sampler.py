@@ -8,6 +8,7 @@ import modelcrit as mc
 from modelcrit import Parameter as P
 from modelcrit.inference.mcmc import independence, ridges, run
 from modelcrit.inference.mcmc.mixture import Mixture
+from modelcrit.inference.mcmc.search import search
 from modelcrit.inference.mcmc.target import Target
 from modelcrit.inference.sampling import draw_posterior
 from modelcrit.kernel.chains import diagnose
@@ -172,6 +173,15 @@ def test_an_easy_posterior_takes_few_evaluations():
     model, _ = known.normal(np.random.default_rng(0))
     draw(model)
     assert model.evaluations < 6500
+
+
+def test_a_peak_with_kinks_is_placed_quickly_and_counts_as_a_mode():
+    y = np.random.default_rng(0).laplace(size=66).round(1)
+    model = Model(lambda m, s: -np.abs(y - m) / s - np.log(s), P("m"), P("s", lower=0))
+    target = Target(Density(Evaluator(model), prior=True, jacobian=True), 10**6, lambda _: None)
+    mode = search(target, None, [], allowance=10_000)
+    assert mode.regular and mode.free[0] == pytest.approx(np.median(y), abs=0.1)
+    assert np.sqrt(mode.covariance.diagonal()) == pytest.approx([66**-0.5] * 2, rel=0.4)
 
 
 def test_the_seed_decides_the_draws_and_global_state_is_untouched():

@@ -48,7 +48,7 @@ def on_a_peak(peaks: list[Mode], points: Array, values: Array) -> BoolArray:
 def search(target: Target, start: Array | None, known: list[Mode], allowance: int) -> Mode | None:
     """The mode above `start`, or None if that is one of the `known`."""
     meter = _Meter(target, known, allowance)
-    objective = attrs.evolve(target.objective, log_density=meter, terms=None)
+    objective = attrs.evolve(target.objective, log_density=meter, terms=None, rough=True)
     try:
         found = find_maximum(objective, start, thorough=False)
     except _ArrivedError:

@@ -36,6 +36,7 @@ class Objective:
         ranges: Gives the quantile function of each coordinate with two bounds or a proper prior.
         scanned: Gives the coordinates that are worth a scan each.
         expected_on_edge: The parameters whose maximum is known to lie on an edge of the support.
+        rough: Whether a peak with kinks need only be placed to a part of its width.
         refusal: Makes the error to raise if no point is possible, given one that was tried.
     """
 
@@ -54,6 +55,7 @@ class Objective:
     ranges: Callable[[], Mapping[int, Batched]] = dict
     scanned: Callable[[], IntArray] = lambda: np.empty(0, np.intp)
     expected_on_edge: BoolArray = attrs.field(factory=lambda: np.array(False))
+    rough: bool = False
     refusal: Callable[[Array], Exception] = lambda free: ValueError(f"No finite value near {free}.")
     calls: int = attrs.field(default=0, init=False)
 

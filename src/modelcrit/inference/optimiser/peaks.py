@@ -12,7 +12,7 @@ import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.inference.optimiser import probes
-from modelcrit.inference.optimiser.ascent import climb, nelder_mead, over_kinks
+from modelcrit.inference.optimiser.ascent import WHITENED, climb, nelder_mead, over_kinks
 from modelcrit.inference.optimiser.curvature import DIFFERENCE_STEP, both_ways, elongation, measure
 from modelcrit.inference.optimiser.objective_function import Objective, Point
 from modelcrit.inference.optimiser.probes import NEGLIGIBLE, Cause, Finding, Outcome, Reach
@@ -25,6 +25,8 @@ MOST_FLAT_WORK = 100  # redundant directions times coordinates; each one named c
 MOST_RECHECKED = 20  # coordinates; with more, a second climb along a ridge is too dear
 WELL_WHITENED = 1.25  # eigenvalues within this factor of 1 leave nothing to gain by measuring again
 WIDE_STEP = 0.15  # in standard errors: long enough to average over kinks and rounding
+CONE_MISFIT = 0.6  # on doubling the step, a cone's curvature halves
+ROUGH_DECREMENT = 0.25  # the top is within half a standard error
 MOST_NELDER_MEAD = 4  # in more dimensions it is slow, and adds nothing to SLSQP
 # Over 3 times the distance, a parabola falls 9 times as far and a quartic 81.
 QUARTIC_RATIOS = 50, 130
@@ -258,7 +260,10 @@ def _widely(objective: Objective, point: Point, width: float) -> Point:
 
 def _polish(objective: Objective, point: Point, axes: Reach) -> Point:
     """For a density that is rough on the usual scale, from kinks or from rounding."""
-    wide = climb(objective, _widely(objective, _with_axes(point, axes), 1.0), width=WIDE_STEP)
+    broad = _widely(objective, _with_axes(point, axes), 1.0)
+    if objective.rough and _is_broad_peak(objective, broad):
+        return attrs.evolve(broad, smooth=True)
+    wide = climb(objective, broad, width=WIDE_STEP)
     best = wide if wide.value > point.value else wide.moved(point.free, point.value)
     narrow = climb(objective, best)
     if narrow.smooth:
@@ -268,6 +273,13 @@ def _polish(objective: Objective, point: Point, axes: Reach) -> Point:
     if len(best.moving) <= MOST_NELDER_MEAD:
         best = nelder_mead(objective, best)
     return attrs.evolve(best, smooth=wide.smooth and best.value < wide.value + probes.NOTICEABLE)
+
+
+def _is_broad_peak(objective: Objective, point: Point) -> bool:
+    """Whether it is the top of a parabola or a cone, seen over a standard error and more."""
+    local = measure(objective, point, 1.0, precise=True)
+    peaked = local.eigenvalues[0] > 1 / WHITENED and local.misfit < CONE_MISFIT
+    return bool(peaked and local.decrement < ROUGH_DECREMENT)
 
 
 def _on_ridge(objective: Objective, point: Point, axes: Reach) -> Outcome:
