@@ -206,3 +206,15 @@ def test_a_sampler_always_gets_a_usable_start(model):
     found = find_maximum(objective_of(density), thorough=False)
     assert density(found.free[None])[0] == pytest.approx(found.value)
     assert np.isfinite(np.linalg.cholesky(found.covariance)).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_large_sample_keeps_five_digits_for_a_parameter_that_few_units_inform(seed):
+    rng = np.random.default_rng(seed)
+    group = np.repeat([0, 1, 2], [12_000, 8000, 2])
+    y = rng.exponential(size=len(group))
+    rates = mc.Parameter("rate", lower=0, shape=3)
+    mle = f.fit(lambda y, *rate: np.log(rate)[group] - np.array(rate)[group] * y, y, rates)
+    exact = np.bincount(group) / np.bincount(group, y)
+    assert_allclose(mle.theta, exact, rtol=1e-7)
+    assert_allclose(mle.standard_errors, exact / np.sqrt(np.bincount(group)), rtol=2e-5)

@@ -286,6 +286,8 @@ class Evaluator:
         """(m, p) to (m, n), all at once."""
         terms = np.empty((0, self.n_units or 0))
         for rows, batch in self.batches(thetas):
+            if len(batch) == len(thetas) and not self.abilities.thread_safe:  # it is a copy already
+                return batch
             if rows.start == 0:
                 terms = np.empty((len(thetas), batch.shape[1]))
             terms[rows] = batch

@@ -305,7 +305,7 @@ def _evaluate(objective: Objective, points: Array, sketch: bool = True) -> tuple
         values.append(terms.sum(axis=1))
         n = terms.shape[1]
         if not sketch:
-            terms = terms[:, :: 1 + n // (32 * SKETCH_SIZE)].copy()
+            terms = np.ascontiguousarray(terms[:, :: 1 + n // (32 * SKETCH_SIZE)])
         elif n > SKETCH_SIZE:
             signed = terms * np.random.default_rng(0).choice([-1, 1], n)
             terms = np.add.reduceat(signed, np.arange(SKETCH_SIZE) * n // SKETCH_SIZE, axis=1)
