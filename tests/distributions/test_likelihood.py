@@ -188,3 +188,13 @@ def test_a_narrow_record_takes_few_nodes_whatever_its_corners(error, monkeypatch
     ]
     found = model.pointwise_data_loglik(np.array([40, 20, -0.2]))
     assert found == pytest.approx(np.log(expected), abs=1e-9) and sizes == [22]
+
+
+def test_a_corner_of_a_record_is_integrated_wherever_the_family_lies():
+    rng = np.random.default_rng(0)
+    mean, sd = rng.uniform(15, 50, 1500), 10 ** rng.uniform(-0.5, 1.2, 1500)
+    found = terms("normal", Records.uncertain([stats.triang(0.3, 10, 50)]), np.c_[mean, sd])[:, 0]
+    z = (mean - np.array([[10], [25], [60]])) / sd
+    ramps = sd * (z * stats.norm.cdf(z) + stats.norm.pdf(z))
+    exact = np.log(np.array([1 / 15, -1 / 15 - 1 / 35, 1 / 35]) @ ramps / 25)
+    np.testing.assert_allclose(found, exact, rtol=0, atol=1e-8)

@@ -43,6 +43,14 @@ def _trapezoid(step: float) -> tuple[Array, Array]:
     return k * step, weights[:, None] * np.column_stack(patterns)
 
 
+@cache
+def _to_ends(order: int) -> Array:
+    """(order, 2): carries the polynomial through a Gauss rule's nodes on to both ends."""
+    basis = np.polynomial.legendre.legvander
+    inner, ends = (basis(x, order - 1) for x in (2 * gauss_legendre(order)[0] - 1, [-1.0, 1.0]))
+    return np.asarray(np.linalg.solve(inner.T, ends.T), dtype=float)
+
+
 def _densities(family: Family, nodes: Array, *theta: Array) -> Iterator[tuple[Any, Array, Array]]:
     """For each tile of (m, k): its place, the greatest log density, and the densities over that.
 
@@ -245,7 +253,11 @@ class UncertainRecords:
         plain_mass = seen + top[:, 0] + np.log(width)
         missed = np.minimum(np.abs(np.expm1(plain_mass - mass)), 1)
         disagreement = np.abs(np.exp(mean - highest) - np.exp(rough_mean - highest))
-        error = disagreement - missed * np.expm1(record.min(axis=1) - highest)
+        # A corner of the record's density may lie between an end and the outermost node.
+        heights = np.exp(record - highest[:, None])
+        corners = np.abs(heights[:, fine] @ _to_ends(len(nodes)) - heights[:, -2:])
+        corners *= np.exp(model[:, [0, len(nodes) - 1]] - seen[:, None])
+        error = disagreement + corners.sum(axis=1) - missed * np.expm1(record.min(axis=1) - highest)
         # Where the two densities fall steeply towards each other, only the plain rule makes sense,
         # and their product may hide between the nodes.
         steep = mean < highest - 20
