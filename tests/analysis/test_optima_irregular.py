@@ -74,6 +74,15 @@ def test_a_limit_at_infinity(model, words):
     assert mle.status is mc.Status.NO_MAXIMUM and words in mle.aic.reason
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_rare_group_with_one_outcome_has_no_maximum_however_far_the_search_runs(seed):
+    rng = np.random.default_rng(seed)
+    rare = np.arange(1000) < 3
+    design = np.c_[np.ones(1000), rng.normal(size=1000), rare]
+    mle = mc.MaximumLikelihood(f.logistic(design, (rng.random(1000) < 0.4) & ~rare))
+    assert mle.status is mc.Status.NO_MAXIMUM and "beta[2] = -inf" in mle.aic.reason
+
+
 @pytest.mark.parametrize(
     "model",
     [

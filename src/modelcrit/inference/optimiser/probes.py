@@ -190,7 +190,8 @@ def down_funnel(objective: Objective, start: Point, end: Point) -> Outcome:
 
 def limit(function: Batched, free: Array, direction: Array) -> Array:
     """What a function tends to along a direction: a bound, or an infinity."""
-    step = LIMIT_LOG * direction / np.abs(direction).max()
+    length = max(LIMIT_LOG, np.abs(free[direction != 0]).max())  # or rounding would swallow it
+    step = length * direction / np.abs(direction).max()
     near, far = function(free + np.outer([1, 2], step))
     settled = np.abs(far - near) < SETTLED * np.abs(near) + 1 / ABSURD
     ends: Array = np.where(settled, far, np.sign(far - near) * np.inf)
@@ -339,7 +340,7 @@ def on_plateau(objective: Objective, point: Point, axes: Reach) -> Outcome:
     lengths[point.moving] = axes.inside.min(axis=0)
     unused = np.isnan(axes.outside_value).all(axis=0)
     if unused.any():
-        return point, [Finding(Cause.FLAT, j, axis(point, j)) for j in point.moving[unused]]
+        return point, [_level_for_good(objective, point, j) for j in point.moving[unused]]
     ratio, longest = elongation(point)
     travel = np.where(lengths > 0, point.free - objective.origin, 0)
     weights = np.divide(travel, lengths**2, out=np.zeros_like(travel), where=lengths > 0)
@@ -367,6 +368,14 @@ def on_plateau(objective: Objective, point: Point, axes: Reach) -> Outcome:
         found = along(Cause.RUNAWAY, lines[first], lengths)
         return point, [attrs.evolve(found, cause=limit_cause(objective, point, found.direction))]
     return point, [along(Cause.FLAT, longest, lengths)] if ratio > FLAT_RATIO else []
+
+
+def _level_for_good(objective: Objective, point: Point, j: int) -> Finding:
+    """A coordinate that changes nothing within reach is redundant, unless it rose to get so far out."""
+    travel = axis(point, j, point.free[j] - objective.origin[j])
+    if objective.at(point.free - travel) < point.value - NOTICEABLE:
+        return Finding(limit_cause(objective, point, travel), j, travel)
+    return Finding(Cause.FLAT, j, axis(point, j))
 
 
 def along(cause: Cause, direction: Array, lengths: Array) -> Finding:
