@@ -331,3 +331,26 @@ def test_a_parameter_that_the_likelihood_never_reads_is_not_surveyed():
     means = np.bincount(group, y) / 5
     assert aic.estimate == pytest.approx(62 - 2 * stats.norm.logpdf(y, means[group]).sum())
     assert sum(evaluated) < 30_000  # a survey of mu makes it some 80,000
+
+
+MIRRORS = {
+    "kink": (lambda m: abs(m - 3), 4.5),
+    "square": (lambda m: (m - 3) ** 2, 4.2),
+    "cubic": (lambda m: (m - 3) ** 3 - 3 * (m - 3), 4.9),
+}
+
+
+@pytest.mark.parametrize("parameter", ["m", "m+", P("m", lower=-20, upper=50)])
+@pytest.mark.parametrize("n", [30, 2000])
+@pytest.mark.parametrize("shape", MIRRORS)
+def test_the_higher_of_two_mirrored_peaks_is_found(shape, n, parameter):
+    curve, truth = MIRRORS[shape]
+    for seed, sd in enumerate([0.15, 0.3, 0.5, 1]):
+        x, noise = np.random.default_rng(seed).normal(size=(2, n))
+
+        def mean(m, x=x):
+            return curve(m) + 0.15 * (m - 3) * x
+
+        y = mean(truth) + sd * noise
+        mle = f.fit(lambda y, m, s: f.normal(y, mean(m), s), y, parameter, "s+")
+        assert mle.loglik >= max(f.normal_maximum(y - mean(m)) for m in np.linspace(0, 6, 300))

@@ -169,6 +169,18 @@ def test_the_mass_beyond_the_end_of_a_bent_ridge_is_measured():
     assert not any(missed(1) for _ in range(20))
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("power", [1, 2])
+def test_a_mode_that_mirrors_the_first_gets_its_half(power, seed):
+    y = np.random.default_rng(seed).laplace(1.5, 0.5, 30).round(1)
+
+    def terms(m, s):
+        return -(np.abs((y - np.abs(m - 3)) / s) ** power) / power - np.log(s)
+
+    model = Model(terms, P("m", prior=stats.norm(3, 10)), P("s", lower=0, prior=stats.expon()))
+    assert (draw(model, seed).flat[:, 0] > 3).mean() == pytest.approx(0.5, abs=0.04)
+
+
 def test_an_easy_posterior_takes_few_evaluations():
     model, _ = known.normal(np.random.default_rng(0))
     draw(model)

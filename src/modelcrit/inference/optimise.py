@@ -3,16 +3,16 @@
 import attrs
 import numpy as np
 
-from modelcrit.arrays import Array
+from modelcrit.arrays import Array, IntArray
 from modelcrit.inference.optimiser.ascent import climb
 from modelcrit.inference.optimiser.curvature import scaled
 from modelcrit.inference.optimiser.global_search import (
     LEAST_EVALUATIONS,
     MOST_EVALUATIONS,
-    rugged_coordinates,
     survey,
 )
 from modelcrit.inference.optimiser.near_spikes import near_spike
+from modelcrit.inference.optimiser.neighbours import neighbouring_peaks
 from modelcrit.inference.optimiser.objective_function import Objective, Point
 from modelcrit.inference.optimiser.peaks import (
     SPIKE_LOG_CHANGE,
@@ -25,6 +25,7 @@ from modelcrit.inference.optimiser.peaks import (
 )
 from modelcrit.inference.optimiser.probes import LEAST_GAIN, NEGLIGIBLE, Cause
 from modelcrit.inference.optimiser.starts import Starts
+from modelcrit.inference.optimiser.terrain import terrain_round
 
 __all__ = ["Maximum", "Status", "find_maximum"]
 
@@ -123,17 +124,23 @@ class _Search:
 
     def _survey_while_rising(self) -> bool:
         """Surveys round each new best peak. Returns whether there was any sign of a second one."""
-        for _ in range(MOST_SURVEYS):
+        for count in range(MOST_SURVEYS):
             centre, before = _with_full_basis(self.objective, self.usable), self.best
-            (self.rugged, hint), self.unresolved = rugged_coordinates(self.objective, centre), ()
-            if not len(self.rugged):
-                return hint
-            self.peaks[0] = self._judged(self.peaks[0])
-            self._climb_from_survey(centre)
+            (self.rugged, bent, hint), self.unresolved = terrain_round(self.objective, centre), ()
+            if before.attained:
+                self._climb_from_neighbours(centre, bent)
+            if len(self.rugged):
+                self.peaks[0] = self._judged(self.peaks[0])
+                self._climb_from_survey(centre)
             if self.best is before or _same(self.best, before) or not self.best.attained:
-                return True
+                return hint or count > 0
         self.unresolved = tuple(self.rugged.tolist())
         return True
+
+    def _climb_from_neighbours(self, centre: Point, bent: IntArray) -> None:
+        points, values = neighbouring_peaks(self.objective, centre, bent)
+        for free, value in zip(points[:MOST_FRUITLESS], values, strict=False):
+            self.climb_from(centre.moved(free, value))
 
     def _climb_from_survey(self, centre: Point) -> None:
         # Beside a spike the centre is only a start, from which every coordinate looks rugged.

@@ -6,8 +6,10 @@ import numpy as np
 from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.inference.mcmc.search import Mode, normal_approximations, on_a_peak, search
 from modelcrit.inference.mcmc.target import Target
-from modelcrit.inference.optimiser.global_search import Survey, rugged_coordinates, survey
+from modelcrit.inference.optimiser.global_search import Survey, survey
+from modelcrit.inference.optimiser.neighbours import neighbouring_peaks
 from modelcrit.inference.optimiser.objective_function import Point
+from modelcrit.inference.optimiser.terrain import terrain_round
 
 CLIMBING_STEPS = 8
 STEP_LENGTHS = 4.0 ** np.arange(-1, 2), 4.0 ** np.arange(-5, -1)  # the long ones, then the short
@@ -24,11 +26,12 @@ VALLEY = 0.5  # the least dip that parts two modes
 
 @attrs.define(eq=False)
 class ModeSearch:
-    """The distinct maxima found, the last survey, and the coordinates that it covered."""
+    """The distinct maxima found, the last survey, and the `Terrain` on which it was made."""
 
     modes: list[Mode]
     survey: Survey | None = None
     rugged: IntArray = attrs.field(factory=lambda: np.empty(0, np.intp))
+    bent: IntArray = attrs.field(factory=lambda: np.empty(0, np.intp))
 
     @property
     def highest(self) -> float:
@@ -56,7 +59,8 @@ def find_modes(
         if not len(points) or target.spent > limit:
             break
         best, highest = values.argmax(), found.highest
-        peaks = [mode for mode in modes if mode.regular]
+        # A start about as high as a known peak is near its own top, wherever its probes may stray.
+        peaks = [m for m in modes if m.regular and m.value > values[best] + OVERTAKING]
         mode = search(target, points[best], peaks, int(LATER_SHARE * target.budget))
         points, values = np.delete(points, best, axis=0), np.delete(values, best)
         if mode is None or not len(
@@ -71,6 +75,8 @@ def find_modes(
             more.append(_surveyed(target, found, mode))
             if mode.regular:
                 more.append(_climb(target, mode, _dispersed(target, mode, rng)))
+        elif mode.attained:
+            more.append(_neighbours(target, found, mode))
         points, values = _joined((points, values), *more)
         fruitless += not mode.regular
     return found
@@ -81,18 +87,30 @@ def _joined(*groups: tuple[Array, Array]) -> tuple[Array, Array]:
     return np.concatenate(points), np.concatenate(values)
 
 
+def _as_point(mode: Mode) -> Point:
+    root = normal_approximations([mode]).roots[0]
+    return Point(mode.free, mode.value, np.arange(len(mode.free)), root)
+
+
+def _neighbours(target: Target, found: ModeSearch, mode: Mode) -> tuple[Array, Array]:
+    """The tops of other modes along the bent coordinates, and their values."""
+    tops = neighbouring_peaks(target.objective, _as_point(mode), found.bent)
+    return _unclaimed(target, found.modes, *tops) if len(tops[0]) else tops
+
+
 def _surveyed(target: Target, found: ModeSearch, mode: Mode) -> tuple[Array, Array]:
-    """The high points, and their values, of the optimiser's survey round a mode."""
-    objective, root = target.objective, normal_approximations([mode]).roots[0]
-    centre = Point(mode.free, mode.value, np.arange(target.n_free), root)
-    if mode.attained:
-        found.rugged, found.survey = rugged_coordinates(objective, centre)[0], None
-    if not (mode.attained and len(found.rugged)):
+    """The high points, and their values, that the optimiser's searches find round a mode."""
+    if not mode.attained:
         return np.empty((0, target.n_free)), np.empty(0)
+    objective, centre = target.objective, _as_point(mode)
+    (found.rugged, found.bent, _), found.survey = terrain_round(objective, centre), None
+    neighbours = _neighbours(target, found, mode)
+    if not len(found.rugged):
+        return neighbours
     found.survey = survey(objective, centre, found.rugged, int(SURVEY_SHARE * target.budget))
     points, values = found.survey.points, found.survey.values
     high = values > values.max(initial=mode.value) - SURVEYED
-    return _unclaimed(target, found.modes, points[high], values[high])
+    return _joined(_unclaimed(target, found.modes, points[high], values[high]), neighbours)
 
 
 def unclaimed_crosses(target: Target, modes: list[Mode]) -> tuple[Array, Array]:

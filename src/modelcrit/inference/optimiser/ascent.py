@@ -63,6 +63,7 @@ RUNAWAY_GAIN, RUNAWAY_LOG_ERROR = 1e-4, 100.0
 SADDLE_EIGENVALUE = -1e-3  # more negative than the error of a difference
 # Shares of the promised gain. Between them, on a parabola, no other step length would gain more.
 AS_PROMISED = 0.6, 4 / 3
+VALLEY_FALL = 2.0
 MOST_DOUBLINGS, MOST_LENGTHS_A_CALL = 30, 6
 POOR_GAIN = 0.1  # of the decrement: a fifth of what a quadratic promises
 RESTART_STEPS = 30  # of L-BFGS, in which a restart shows whether it heads for a known peak
@@ -347,6 +348,8 @@ def _line_search(objective: Objective, local: Curvature, point: Point) -> Point:
             steps = steps / np.maximum(log_changes / LONGEST_LOG_STEP, 1)
         trials = point.free + steps
         values = objective(trials)
+        if width > 1:  # beyond a valley lies another peak, and this one would go unseen
+            values[np.logical_or.accumulate(values < point.value - VALLEY_FALL)] = -np.inf
         top = int((values >= values.max() - 1e-12).argmax())
         if values[top] > best.value + 1e-12:
             best, best_power = point.moved(trials[top], values[top]), powers[top]

@@ -1,8 +1,7 @@
-"""Where other peaks may lie: the search of the declared ranges that optimiser and sampler share.
+"""The survey of rugged coordinates, which optimiser and sampler share.
 
-It reads the terms unit by unit. Along a regular coordinate they keep changing in one pattern. Along
-a frequency, a change point or the place of a peak, the pattern turns, and how fast it turns says
-how fine a grid must be. Only such rugged coordinates are scanned.
+Along a frequency, a change point or the place of a peak, the pattern of the units' terms turns, and
+how fast it turns says how fine a grid must be.
 """
 
 import math
@@ -12,19 +11,14 @@ import numpy as np
 
 from modelcrit.arrays import Array, BoolArray, IntArray
 from modelcrit.inference.optimiser.objective_function import Objective, Point
-from modelcrit.inference.optimiser.outer_product import MOST_TERMS_HELD, climb_together
+from modelcrit.inference.optimiser.outer_product import climb_together
+from modelcrit.inference.optimiser.terrain import (
+    SECOND_RISE,
+    along_axis,
+    conditional_errors,
+    values_and_terms,
+)
 
-# Telling which coordinates are rugged.
-NEAR_OFFSETS = np.array([-9.0, -3, 0, 3, 9])  # in standard errors of a single unit
-NEAR_GAPS = np.diff(NEAR_OFFSETS)
-FURTHEST_NEAR_LOG = 3.0
-FAR_LEVELS = np.array([0.01, 0.09, 0.23, 0.41, 0.6, 0.78, 0.92, 0.99])  # uneven, against aliasing
-LEAST_COSINE = 0.5  # between successive changes: near 1 if regular, and 0 or less if rugged
-HEAVY_TAIL_FALL = 5.0  # for each unit, at the last offset: 40 for a normal, and 4 for a Cauchy
-STEEPENING = 1.2  # the least growth in slope that chance seldom gives a change point
-SECOND_RISE = 0.01  # in log density; more than rounding, on a way that should be all downhill
-
-# Scanning them.
 FIRST_LEVELS = np.clip((np.arange(33) + 0.3 * np.sin(np.arange(33) ** 2)) / 32, 1e-6, 1 - 1e-6)
 UNDECLARED_REACH, UNDECLARED_LOG_REACH = 100.0, 5.0  # where there is no range; units as above
 RESOLUTION = 0.5  # neighbours' terms differ by at most this share of unrelated points' difference
@@ -32,7 +26,6 @@ NEIGHBOURS = 3  # on each side of a cell of the grid; seven chance agreements in
 FINEST_DIFFERENCE = 1.0  # near the top, by at most this much log density
 MOST_BISECTIONS = 14  # a jump is then placed to 2e-6 of the range
 PLUNGE = 10.0  # times the fall from the top to the upper quartile
-SKETCH_SIZE = 128  # random sums of terms, which give distances to about 6%
 LEAST_RIPPLES = 5  # maxima in the outer half of an undeclared range, for there to be more beyond
 SEPARABLE_SHARE = 0.8  # by chance alone it would be a half
 
@@ -51,80 +44,6 @@ class Survey:
     unresolved: IntArray
 
 
-def rugged_coordinates(objective: Objective, centre: Point) -> tuple[IntArray, bool]:
-    """The coordinates that need a scan, and whether anything at all hints at a second peak.
-
-    `centre` has a full basis. Coordinates that get no line of their own share two oblique ones.
-    """
-    d, scanned = len(centre.free), objective.scanned()
-    axes = np.diag(conditional_errors(centre))[scanned]
-    if len(scanned) < d:
-        mixed = np.random.default_rng(0).normal(size=(2, d)) / math.sqrt(d)
-        axes = np.vstack([axes, mixed @ centre.basis.T])
-    axes = axes * math.sqrt(objective.n_units)
-    logs = NEAR_OFFSETS[-1] * np.abs(axes * objective.logarithmic).max(axis=1, keepdims=True)
-    axes /= np.maximum(logs / FURTHEST_NEAR_LOG, 1)
-    lines = list(centre.free + NEAR_OFFSETS[NEAR_OFFSETS != 0, None] * axes[:, None])
-    owners = [*scanned.tolist(), -1, -1][: len(axes)]
-    before = [int((NEAR_OFFSETS < 0).sum())] * len(axes)
-    for j, quantiles in objective.ranges().items():
-        places = np.unique(quantiles(FAR_LEVELS))
-        places = places[np.isfinite(places) & (places != centre.free[j])]
-        lines.append(_along(centre, j, places))
-        owners.append(j)
-        before.append(int((places < centre.free[j]).sum()))
-    values, terms = _evaluate(objective, np.vstack([centre.free, *lines]), sketch=False)
-    rugged, first = set[int](), 1
-    for owner, line, position in zip(owners, lines, before, strict=True):
-        rows = [*range(first, first + position), 0, *range(first + position, first + len(line))]
-        first += len(line)
-        if owner in rugged:
-            continue
-        near = len(rows) == len(NEAR_OFFSETS) and position == len(line) // 2
-        linear = near and owner >= 0 and not objective.logarithmic[owner]
-        if near and _steepens(values[rows]):
-            continue
-        heavy = linear and _is_heavy_tailed(values[rows] / objective.n_units)
-        if heavy or _is_rugged(values[rows], terms[rows], position):
-            rugged.add(owner)
-    return np.array(sorted(rugged - {-1}), dtype=np.intp), bool(rugged)
-
-
-def _is_rugged(values: Array, terms: Array, centre: int) -> bool:
-    """Whether a line rises again away from its `centre`, or its terms turn at a third of its points."""
-    rises = values[1:] - values[:-1]
-    rises[:centre] *= -1
-    if (rises > SECOND_RISE).any():
-        return True
-    judged = np.isfinite(rises[1:] + rises[:-1])
-    if 0 < centre <= len(judged):
-        judged[centre - 1] = False  # at a maximum, even a regular line turns
-    changes = terms[1:] - terms[:-1]
-    turning = judged & ~(_cosines(changes) > LEAST_COSINE)
-    if turning.any():  # one huge term must not decide it
-        turning &= ~(_cosines(np.tanh(changes)) > LEAST_COSINE)
-    return bool(turning.any() and 3 * turning.sum() >= judged.sum())
-
-
-def _steepens(values: Array) -> bool:
-    """Whether a near line falls ever faster both ways, as any log-concave density does."""
-    slopes = (values[1:] - values[:-1]) / NEAR_GAPS
-    return bool(slopes[0] > STEEPENING * slopes[1] > 0 > STEEPENING * slopes[2] > slopes[3])
-
-
-def _is_heavy_tailed(mean_terms: Array) -> bool:
-    """Whether a near line falls little, and ever more slowly, as if each unit had a peak of its own."""
-    slopes = np.diff(mean_terms) / NEAR_GAPS
-    shallow = (mean_terms.max() - mean_terms[[0, -1]] < HEAVY_TAIL_FALL).all()
-    return bool(shallow and np.diff(slopes).max() > SECOND_RISE)
-
-
-def _cosines(changes: Array) -> Array:
-    products = changes @ changes.T
-    sizes = np.sqrt(products.diagonal())
-    return np.asarray(np.abs(products.diagonal(1)) / sizes[1:] / sizes[:-1])
-
-
 def survey(
     objective: Objective, centre: Point, rugged: IntArray, most: int = MOST_EVALUATIONS
 ) -> Survey:
@@ -132,7 +51,9 @@ def survey(
     allowed = min(most, max(TERMS_ALLOWED // objective.n_units, LEAST_EVALUATIONS))
     scans = [_scan(objective, centre, j, allowed // (3 * len(rugged))) for j in rugged]
     unresolved = np.array([not scan.complete for scan in scans])
-    groups = [(_along(centre, j, s.places), s.values) for j, s in zip(rugged, scans, strict=True)]
+    groups = [
+        (along_axis(centre, j, s.places), s.values) for j, s in zip(rugged, scans, strict=True)
+    ]
     if len(rugged) > 1:
         points, values, sparse = _design(objective, centre, rugged, scans, allowed // 3)
         groups.append((points, values))
@@ -175,7 +96,7 @@ def _scan(objective: Objective, centre: Point, j: int, most: int) -> _Scan:
     reach = UNDECLARED_LOG_REACH if objective.logarithmic[j] else reach
     places = quantiles(FIRST_LEVELS) if quantiles else here + reach * (2 * FIRST_LEVELS - 1)
     places = np.union1d(places[np.isfinite(places)], [here])
-    values, sketches = _evaluate(objective, _along(centre, j, places))
+    values, sketches = values_and_terms(objective, along_axis(centre, j, places))
     possible = values > -np.inf
     typical = np.quantile(values[possible], 0.75, method="nearest")
     floor = typical - PLUNGE * (values.max() - typical + 1)  # below it, nothing needs resolving
@@ -200,7 +121,7 @@ def _scan(objective: Objective, centre: Point, j: int, most: int) -> _Scan:
             break
         after = np.flatnonzero(wanted) + 1
         middles = (places[after - 1] + places[after]) / 2
-        new_values, new_sketches = _evaluate(objective, _along(centre, j, middles))
+        new_values, new_sketches = values_and_terms(objective, along_axis(centre, j, middles))
         places, values = np.insert(places, after, middles), np.insert(values, after, new_values)
         sketches = np.insert(sketches, after, new_sketches, axis=0)
     if not quantiles:
@@ -282,32 +203,3 @@ def _distinct(centre: Point, rugged: IntArray, points: Array, values: Array, mos
             rows.append(row)
             left &= np.abs(places - places[row]).max(axis=1) > SAME_PLACE
     return np.array(rows, dtype=np.intp)
-
-
-def conditional_errors(centre: Point) -> Array:
-    """Each coordinate's standard error with the others held still."""
-    sizes = np.linalg.norm(centre.basis, axis=1)
-    return np.asarray(sizes / np.linalg.norm(np.linalg.inv(centre.basis / sizes[:, None]), axis=0))
-
-
-def _along(centre: Point, j: int, places: Array) -> Array:
-    points = np.tile(centre.free, (len(places), 1))
-    points[:, j] = places
-    return points
-
-
-def _evaluate(objective: Objective, points: Array, sketch: bool = True) -> tuple[Array, Array]:
-    """Values, and terms that stand for all: a spread of the units, or sums with random signs."""
-    batch = max(1, MOST_TERMS_HELD // 8 // objective.n_units)
-    values, kept = [], []
-    for start in range(0, len(points), batch):
-        terms = objective.by_unit(points[start : start + batch])
-        values.append(terms.sum(axis=1))
-        n = terms.shape[1]
-        if not sketch:
-            terms = np.ascontiguousarray(terms[:, :: 1 + n // (32 * SKETCH_SIZE)])
-        elif n > SKETCH_SIZE:
-            signed = terms * np.random.default_rng(0).choice([-1, 1], n)
-            terms = np.add.reduceat(signed, np.arange(SKETCH_SIZE) * n // SKETCH_SIZE, axis=1)
-        kept.append(terms)
-    return np.concatenate(values), np.concatenate(kept)
