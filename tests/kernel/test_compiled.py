@@ -12,9 +12,10 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba.core.compiler import Compiler
 
 import modelcrit
-from modelcrit.kernel.compiled import lanes
+from modelcrit.kernel.compiled import lanes, whole_program
 from modelcrit.kernel.pointwise import pointwise_terms
 
 PACKAGE = Path(modelcrit.__file__).parent
@@ -132,3 +133,16 @@ def test_ctrl_c_stops_every_thread_promptly(cores):
     timer.join()
     assert time.process_time() - start < 3  # the whole job takes ten times as long
     assert set(threading.enumerate()) <= before
+
+
+def test_the_passes_that_are_skipped_still_have_those_names():
+    names = set()
+
+    class Listing(Compiler):
+        def define_pipelines(self):
+            pipelines = super().define_pipelines()
+            names.update(step.name() for step, _ in pipelines[0].passes)
+            return pipelines
+
+    assert numba.njit(pipeline_class=Listing)(lambda x: x + 1)(1) == 2
+    assert names >= whole_program.NEEDLESS_PASSES

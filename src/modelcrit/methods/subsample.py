@@ -228,7 +228,8 @@ def _probed_error(misses: Array, shares: Array, n: int, m: int) -> float:
 def _for_all_units(moments: Expansion, examined: IntArray, exact: PointwiseTerms) -> PointwiseTerms:
     """The exact terms where they are known, and those of a normal log-likelihood elsewhere."""
     n, size = len(moments.mean), exact.draw_totals.size
-    squared_errors = exact.mcse @ exact.mcse  # they go with the variances
+    # A term's squared Monte Carlo error is about proportional to its variance.
+    error_per_variance = exact.mcse @ exact.mcse / (exact.p_waic.sum() or 1)
     columns: dict[str, Any] = {
         "lppd": moments.mean + moments.variance / 2,
         "elpd_loo": moments.mean - moments.variance / 2,
@@ -236,7 +237,7 @@ def _for_all_units(moments: Expansion, examined: IntArray, exact: PointwiseTerms
         "pareto_k": np.full(n, -np.inf),
         "r_eff": np.ones(n),
         "ess": np.full(n, float(size)),
-        "mcse": np.sqrt(moments.variance * squared_errors / (exact.p_waic.sum() or 1)),
+        "mcse": np.sqrt(moments.variance * error_per_variance),
         "tail_fit": np.where(moments.variance == 0, TailFit.FLAT, TailFit.FITTED).astype(np.int8),
     }
     for name, column in columns.items():

@@ -263,7 +263,7 @@ class Evaluator:
         """The (rows, n) pointwise terms of consecutive rows of the (m, p) `thetas`.
 
         The log Jacobian of the observations is included. Values are not checked for being finite.
-        A batch may be the model's own buffer: use it before the next, and do not write to it.
+        A `thread_safe` model's batch may be its own buffer, so do not write to it. Any other is new.
         """
         start = 0
         while start < len(thetas):
@@ -286,7 +286,7 @@ class Evaluator:
         """(m, p) to (m, n), all at once."""
         terms = np.empty((0, self.n_units or 0))
         for rows, batch in self.batches(thetas):
-            if len(batch) == len(thetas) and not self.abilities.thread_safe:  # it is a copy already
+            if len(batch) == len(thetas) and not self.abilities.thread_safe:
                 return batch
             if rows.start == 0:
                 terms = np.empty((len(thetas), batch.shape[1]))

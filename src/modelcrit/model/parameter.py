@@ -230,6 +230,7 @@ class Layout:
         self.size: int = ends[-1]
         self.names = tuple(name for p in parameters for name in p.names)
         self.lower, self.upper = self._joined_bounds(within_prior=False)
+        self.lower.flags.writeable = self.upper.flags.writeable = False
         self._least, self._most = np.fmax(self.lower, -LARGEST), np.fmin(self.upper, LARGEST)
         self.fixed_values = _join([p.flat("fixed") for p in parameters])
         self.free: BoolArray = np.isnan(self.fixed_values)

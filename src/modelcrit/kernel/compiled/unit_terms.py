@@ -116,9 +116,12 @@ def copy_lowest(
 def _exponentiate(
     column: Array, size: int, low: float, high: float, mean: float, likelihood: Array
 ) -> tuple[float, float, float, float]:
-    """Fill `likelihood`, in any units. Returns lppd, p_waic and all the draws' `_ratio_sums`."""
+    """Returns lppd, p_waic and all the draws' `_ratio_sums`.
+
+    Fills `likelihood` up to a scale and a shift, neither of which changes its effective size.
+    """
     narrow = maximum(high - mean, mean - low) <= SMALL
-    level = mean if narrow else high
+    level, shift = (mean, 1.0) if narrow else (high, 0.0)
     sums = squares = first = second = repeat(0.0)
     store(column, size, repeat(mean))
     if narrow:  # one short series gives both exp(x) - 1 and exp(-x) - 1
@@ -141,7 +144,7 @@ def _exponentiate(
             first, second = first + excess, second + excess * excess
     padding, factor = -size % WIDTH, math.exp(low - level)
     mean_scaled = (total(sums) - padding * likelihood[size - 1 + padding]) / size
-    lppd, p_waic = level + math.log(narrow + mean_scaled), total(squares) / (size - 1)
+    lppd, p_waic = level + math.log(shift + mean_scaled), total(squares) / (size - 1)
     return lppd, p_waic, factor * total(first), factor * factor * total(second)
 
 

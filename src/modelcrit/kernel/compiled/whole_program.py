@@ -12,7 +12,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 # The loops have no closures or array expressions, and each variable keeps one type.
-_NEEDLESS_PASSES = {"inline_closure_likes", "nopython_rewrites", "reconstruct_ssa", "strip_phis"}
+NEEDLESS_PASSES = {"inline_closure_likes", "nopython_rewrites", "reconstruct_ssa", "strip_phis"}
 
 
 class WholeProgramCompiler(Compiler):  # type: ignore[misc]
@@ -22,7 +22,7 @@ class WholeProgramCompiler(Compiler):  # type: ignore[misc]
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [p for p in pipeline.passes if p[0].name() not in _NEEDLESS_PASSES]
+        pipeline.passes = [p for p in pipeline.passes if p[0].name() not in NEEDLESS_PASSES]
         pipeline.finalize()
         return [pipeline]
 
