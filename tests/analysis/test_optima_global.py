@@ -354,3 +354,13 @@ def test_the_higher_of_two_mirrored_peaks_is_found(shape, n, parameter):
         y = mean(truth) + sd * noise
         mle = f.fit(lambda y, m, s: f.normal(y, mean(m), s), y, parameter, "s+")
         assert mle.loglik >= max(f.normal_maximum(y - mean(m)) for m in np.linspace(0, 6, 300))
+
+
+def test_an_exact_symmetry_is_no_reason_to_restart():
+    y = np.random.default_rng(0).normal(1.5, 0.5, 200)
+    calls = []
+    for mean in (lambda m: m + 1, lambda m: (m + 1) ** 2):
+        mle = f.fit(lambda y, m, s, mean=mean: f.normal(y, mean(m), s), y, "m", "s+")
+        assert mle.aic.reliable and mle.loglik == pytest.approx(f.normal_maximum(y - y.mean()))
+        calls.append(len(mle.model.calls))
+    assert calls[1] < calls[0] + 200

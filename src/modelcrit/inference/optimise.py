@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from modelcrit.arrays import Array, IntArray
-from modelcrit.inference.optimiser.ascent import climb
+from modelcrit.inference.optimiser.ascent import ROUNDING_GAIN, climb
 from modelcrit.inference.optimiser.curvature import scaled
 from modelcrit.inference.optimiser.global_search import (
     LEAST_EVALUATIONS,
@@ -66,7 +66,7 @@ def find_maximum(
                 search.try_the_usual_start()
             search.look_further(restart)
         peak, usable = search.best, search.usable
-        others = tuple(other for other in search.peaks if other is not peak)
+        others = tuple(other for other in search.peaks + search.images if other is not peak)
         covariance = spread(objective, usable)
         free, value = usable.point.free, usable.point.value
         return Maximum(
@@ -80,6 +80,7 @@ class _Search:
     def __init__(self, objective: Objective, starts: Starts, first: Point) -> None:
         self.objective, self.starts, self.first = objective, starts, first
         self.peaks = [explore(objective, first)]
+        self.images: list[Peak] = []  # under an exact symmetry, so no sign of higher peaks
         self.unresolved: tuple[int, ...] = ()
         self.rugged = np.empty(0, np.intp)
 
@@ -140,7 +141,11 @@ class _Search:
     def _climb_from_neighbours(self, centre: Point, bent: IntArray) -> None:
         points, values = neighbouring_peaks(self.objective, centre, bent)
         for free, value in zip(points[:MOST_FRUITLESS], values, strict=False):
+            known = len(self.peaks)
             self.climb_from(centre.moved(free, value))
+            level = abs(self.peaks[-1].point.value - centre.value) < ROUNDING_GAIN
+            if len(self.peaks) > known and level:
+                self.images.append(self.peaks.pop())
 
     def _climb_from_survey(self, centre: Point) -> None:
         # Beside a spike the centre is only a start, from which every coordinate looks rugged.
