@@ -364,3 +364,15 @@ def test_an_exact_symmetry_is_no_reason_to_restart():
         assert mle.aic.reliable and mle.loglik == pytest.approx(f.normal_maximum(y - y.mean()))
         calls.append(len(mle.model.calls))
     assert calls[1] < calls[0] + 200
+
+
+def test_overlapping_bumps_with_no_start_and_no_range_are_right_or_doubted():
+    x, truth = np.arange(1.0, 251), np.array([99, 0.011, 100, 111, 23, 74, 148, 20])
+
+    def curve(b):
+        bumps = (b[j] * np.exp(-(((x - b[j + 1]) / b[j + 2]) ** 2)) for j in (2, 5))
+        return b[0] * np.exp(-b[1] * x) + sum(bumps)
+
+    y = curve(truth) + 2.2 * np.random.default_rng(0).normal(size=250)
+    mle = f.fit(lambda y, *b: f.normal(y, curve(b), b[-1]), y, P("b", shape=8), "s+")
+    assert not mle.aic.reliable or mle.loglik > f.normal_maximum(y - curve(truth))

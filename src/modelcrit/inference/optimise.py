@@ -65,6 +65,7 @@ def find_maximum(
             if start is not None and not hinted and restart:
                 search.try_the_usual_start()
             search.look_further(restart)
+            search.unresolved = search.unresolved or search.uncharted()
         peak, usable = search.best, search.usable
         others = tuple(other for other in search.peaks + search.images if other is not peak)
         covariance = spread(objective, usable)
@@ -83,6 +84,8 @@ class _Search:
         self.images: list[Peak] = []  # under an exact symmetry, so no sign of higher peaks
         self.unresolved: tuple[int, ...] = ()
         self.rugged = np.empty(0, np.intp)
+        self.ever_rugged = set[int]()
+        self.confirmed = False  # whether a restart reached the best height at a second place
 
     @property
     def best(self) -> Peak:
@@ -113,9 +116,22 @@ class _Search:
         plain = not peak.findings or (plenty and _expected(self.objective, peak))
         suspect = hint or len(self.peaks) > 1 or (self._came_far() and (laboured or not plenty))
         if restart and ((suspect and not covered) or not (plain and peak.point.smooth)):
+            known = len(self.peaks)
             self._restart()
+            self.confirmed = _has_twin(self.best, self.peaks, known)
             if self.best.attained and not _same(self.best, peak):
                 self._survey_while_rising()
+
+    def uncharted(self) -> tuple[int, ...]:
+        """The rugged coordinates with no range, if the start led nowhere and other ways to several heights.
+
+        Nothing then says where the peaks lie, so those that were found are a chance few.
+        """
+        heights = [peak.point.value for peak in self.peaks if not peak.findings]
+        lost = self.peaks[0].status in (Status.NO_MAXIMUM, Status.SINGULAR)
+        lost = lost and bool(heights) and max(heights) - min(heights) > HOPELESS
+        open_ended = self.ever_rugged - set(self.objective.ranges())
+        return tuple(sorted(open_ended)) if lost and not self.confirmed else ()
 
     def _came_far(self) -> bool:
         """Whether the start was poor, in more dimensions than a few lines through the peak can see."""
@@ -128,6 +144,7 @@ class _Search:
         for count in range(MOST_SURVEYS):
             centre, before = _with_full_basis(self.objective, self.usable), self.best
             (self.rugged, bent, hint), self.unresolved = terrain_round(self.objective, centre), ()
+            self.ever_rugged.update(self.rugged.tolist())
             if before.attained:
                 self._climb_from_neighbours(centre, bent)
             if len(self.rugged):
@@ -204,6 +221,12 @@ class _Search:
     def _judged(self, peak: Peak) -> Peak:
         scale = None if peak.findings else near_spike(self.objective, peak.point)
         return peak if scale == peak.near_spike else attrs.evolve(peak, near_spike=scale)
+
+
+def _has_twin(best: Peak, peaks: list[Peak], known: int) -> bool:
+    """Whether two peaks are level with `best`, as relabellings are, and one is not of the `known`."""
+    level = [i for i, p in enumerate(peaks) if abs(p.point.value - best.point.value) < NEGLIGIBLE]
+    return len(level) > 1 and level[-1] >= known
 
 
 def _with_full_basis(objective: Objective, peak: Peak) -> Point:
