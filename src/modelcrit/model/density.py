@@ -6,7 +6,9 @@ import numpy as np
 
 from modelcrit.arrays import Array, IntArray
 from modelcrit.errors import InputError, listing
+from modelcrit.model.abilities import Transform
 from modelcrit.model.evaluator import Evaluator
+from modelcrit.model.parameter import Layout
 
 
 class Density:
@@ -62,7 +64,7 @@ class Density:
         if self.prior and self.evaluator.abilities.log_joint is not None:
             return self._guarded(lambda rows: self.evaluator.log_joint(rows, self.held_out), thetas)
         total = self.log_prior(thetas)
-        if (valid := total > -np.inf).all():
+        if (valid := total > -np.inf).all() and len(thetas):
             return total + self._guarded(self._data_loglik, thetas)
         if valid.any():
             total[valid] += self._guarded(self._data_loglik, thetas[valid])
@@ -119,9 +121,12 @@ class Density:
         return listing(np.compress(moved, self.evaluator.layout.names).tolist())
 
     def start(self) -> Array:
-        """The initial values or prior medians in free coordinates; 0 where there is none."""
-        guess = self.evaluator.layout.guess()
-        with np.errstate(all="ignore"):
-            origin = self.transform.to_natural(np.zeros((1, self.n_free)))
-            free = self.transform.to_free(np.where(np.isnan(guess), origin, guess))[0]
-        return np.where(np.isfinite(free), free, 0.0)
+        return free_start(self.evaluator.layout, self.transform)
+
+
+@np.errstate(all="ignore")
+def free_start(layout: Layout, transform: Transform) -> Array:
+    """The initial values or prior medians in free coordinates; 0 where there is none."""
+    guess, origin = layout.guess(), transform.to_natural(np.zeros((1, transform.n_free)))
+    free = transform.to_free(np.where(np.isnan(guess), origin, guess))[0]
+    return np.where(np.isfinite(free), free, 0.0)

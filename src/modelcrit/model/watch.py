@@ -12,6 +12,7 @@ import numpy as np
 
 from modelcrit.arrays import Array
 from modelcrit.errors import InputError, count
+from modelcrit.model.density import free_start
 from modelcrit.model.evaluator import Evaluator
 
 # From the start, in free coordinates. The first is nearly always enough; the others are for a model
@@ -58,10 +59,7 @@ class ModelWatch:
             np.errstate(all="ignore"),
         ):  # it is raised on first use
             transform = self._evaluator.transform(within_prior=self._with_prior)
-            start, guess = np.zeros((1, transform.n_free)), layout.guess()
-            guess = np.where(np.isnan(guess), transform.to_natural(start), guess)
-            start = transform.to_free(guess)
-            start = np.where(np.isfinite(start), start, 0)
+            start = free_start(layout, transform)
             uneven = 0.5 + np.arange(1, transform.n_free + 1) * GOLDEN_RATIO % 1
             points = transform.to_natural(start + np.outer(PROBE_OFFSETS, uneven))
             return iter(np.where(layout.discrete, points.round(), points))

@@ -183,11 +183,9 @@ def _best_along(target: Target, starts: Array, values: Array, moves: Array) -> t
     for lengths in STEP_LENGTHS:
         trials = starts[rows, None] + lengths[:, None] * moves[rows, None]
         heights = target(np.concatenate(trials)).reshape(len(rows), -1)
-        best, better = heights.argmax(axis=1), heights.max(axis=1) > values[rows]
-        points[rows[better]], values[rows[better]] = (
-            trials[better, best[better]],
-            heights.max(axis=1)[better],
-        )
+        best, highest = heights.argmax(axis=1), heights.max(axis=1)
+        better = highest > values[rows]
+        points[rows[better]], values[rows[better]] = trials[better, best[better]], highest[better]
         if not len(rows := rows[~better | (best == 0)]):
             break
     return points, values

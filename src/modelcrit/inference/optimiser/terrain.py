@@ -39,12 +39,12 @@ class Terrain(NamedTuple):
 
 def terrain_round(objective: Objective, centre: Point) -> Terrain:
     """`centre` has a full basis. Coordinates that get no line of their own share two oblique ones."""
-    d, n = len(centre.free), objective.n_units
+    d, n, scanned = len(centre.free), objective.n_units, objective.scanned()
     axes = np.diag(conditional_errors(centre) * math.sqrt(n))
-    far = _far_falls(objective, centre, axes)
-    owners = [j for j in objective.scanned().tolist() if j not in far or far[j] is not None]
+    far = _far_falls(objective, centre, axes, scanned[~objective.logarithmic[scanned]])
+    owners = [j for j in scanned.tolist() if j not in far or far[j] is not None]
     axes = axes[owners]
-    if len(objective.scanned()) < d:
+    if len(scanned) < d:
         mixed = np.random.default_rng(0).normal(size=(2, d)) * math.sqrt(n / d)
         axes, owners = np.vstack([axes, mixed @ centre.basis.T]), [*owners, -1, -1]
     logs = NEAR_OFFSETS[-1] * np.abs(axes * objective.logarithmic).max(axis=1, keepdims=True)
@@ -75,13 +75,14 @@ def terrain_round(objective: Objective, centre: Point) -> Terrain:
         heavy = linear and _is_heavy_tailed(values[rows] / n)
         if heavy or _is_rugged(values[rows], terms[rows], position):
             rugged.add(owner)
-    found = (np.array(sorted(some - {-1}), dtype=np.intp) for some in (rugged, bent - rugged))
-    return Terrain(next(found), next(found), bool(rugged))
+    to_scan, to_walk = (np.array(sorted(some - {-1}), np.intp) for some in (rugged, bent - rugged))
+    return Terrain(to_scan, to_walk, bool(rugged))
 
 
-def _far_falls(objective: Objective, centre: Point, axes: Array) -> dict[int, Array | None]:
-    """For each linear coordinate, the (side, far offset) falls per unit; None if it is a parabola."""
-    chosen = objective.scanned()[~objective.logarithmic[objective.scanned()]]
+def _far_falls(
+    objective: Objective, centre: Point, axes: Array, chosen: IntArray
+) -> dict[int, Array | None]:
+    """For each chosen coordinate, the (side, far offset) falls per unit; None if it is a parabola."""
 
     def falls(coordinates: IntArray, offset: float) -> Array:
         values = both_ways(objective, centre.free, -offset * axes[coordinates])
